@@ -38,6 +38,14 @@ def cached_jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
+def is_compiled(function: Any) -> bool:
+    """Whether a function of `cached_jit` has been compiled, in this process or in an earlier one."""
+    if _CONFIG.DISABLE_JIT or function.signatures:
+        return True
+    folder = function.stats.cache_path
+    return folder is not None and any(Path(folder).glob(f"*.{function.__name__}-*.nbi"))
+
+
 @cache
 def _cache_folder(source: Path) -> Path | None:
     """Numba watches one file for changes. Kernels also inline their siblings, and constants from above."""

@@ -23,7 +23,7 @@ from ase_orbml.hamiltonian.sites import make_system, with_gains
 from ase_orbml.kernels.engine import Engine, Signatures
 from ase_orbml.kernels.reference import RANGE
 from ase_orbml.kernels.system import ArrayOrTensor, Box, make_lattice
-from ase_orbml.models.coupling.engines import make_engine
+from ase_orbml.models.coupling.engines import make_engine, matured
 from ase_orbml.models.coupling.model import check_options, load_model
 from ase_orbml.structure.molecules import find_topology
 
@@ -174,6 +174,7 @@ class HamiltonianBuilder:
                 is bad. With tensors on a GPU, this comes when the result is read, or else at a later call.
         """
         with self._lock, ExitStack() as refusals:
+            self._engines = [matured(engine) for engine in self._engines]
             replicas: tuple[int, ...] = ()
             frames = [frame]
             cells = [cell]
@@ -233,7 +234,7 @@ class HamiltonianBuilder:
                 result holds NaN instead, and a later call raises.
         """
         with self._lock:
-            engine = self._engines[0]
+            engine = self._engines[0] = matured(self._engines[0])
             positions, box = checked_frame(frame, cell, self.topology, engine.box, self.device == "cpu")
             listed = checked_pairs(pairs, self.n_sites, self.device == "cpu")
             return _like(engine.couplings(positions, box, listed, wait=not isinstance(frame, Tensor)), frame)

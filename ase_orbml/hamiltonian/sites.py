@@ -6,7 +6,7 @@ import numpy as np
 from ase import Atoms
 
 from ase_orbml.kernels.system import Part, System
-from ase_orbml.models.coupling.model import CouplingModel, count_orbitals, voters
+from ase_orbml.models.coupling.model import CouplingModel, choose_orbitals, voters
 from ase_orbml.structure.molecules import whole_positions
 from ase_orbml.structure.periodic import reduced_lattice
 from ase_orbml.structure.topology import Topology
@@ -39,7 +39,7 @@ def make_system(
         some = voters(len(group.atoms))
         sample = replace(group, atoms=group.atoms[some], fixed_lengths=group.fixed_lengths[some])
         copies = np.ascontiguousarray(whole_positions(sample, frame.positions, lattice))
-        parts.append(Part(template, group, count_orbitals(template, copies, orbitals, label)))
+        parts.append(Part(template, group, *choose_orbitals(template, copies, orbitals, label)))
     factor = np.float32(scale * parts[0].template.direction)
     bonded_table = factor * model.bonded_table(carrier) if through_bonds and len(topology.bonded) else None
     return System(tuple(parts), factor * model.table(carrier), float(cutoff), topology, bonded_table)
@@ -56,9 +56,6 @@ def with_gains(system: System, gains: np.ndarray, rests: np.ndarray) -> System:
         own = part.template
         level = own.direction * rest
         shift = float(level + float(gain) * (own.shift - level))
-        parts.append(
-            replace(
-                part, template=own._replace(onsite=gain * own.onsite, hopping=gain * own.hopping, shift=shift)
-            )
-        )
+        template = own._replace(onsite=gain * own.onsite, hopping=gain * own.hopping, shift=shift)
+        parts.append(replace(part, template=template, guess=float(gain) * part.guess))
     return replace(system, parts=tuple(parts))

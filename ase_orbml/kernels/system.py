@@ -20,6 +20,8 @@ JOINED = 2.1
 STRETCH_LIMITS = (0.45, 1.7)
 # eV. No level of the tight-binding matrices lies further from zero.
 SPECTRUM_BOUND = 100.0
+# Equivalent edges whose lengths differ by more than this share are cis and trans, not one vibrating edge.
+SAME_EDGE = 0.1
 # An orbital's sign is set on the first anchor that holds this share of its largest coefficient.
 ANCHOR_SHARE = 0.25
 # eV. Levels closer than this are one level to single precision, and their mixing gives no force.
@@ -98,11 +100,15 @@ OPEN = Box(np.zeros((3, 3)), make_lattice(np.zeros((3, 3)), np.zeros(3, bool)))
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """The copies of one species, each with `n_orbitals` sites."""
+    """The copies of one species, each with `n_orbitals` sites.
+
+    guess: about where their matrices' frontier level lies, in eV. A good one saves time, and no more.
+    """
 
     template: Template
     group: Group
     n_orbitals: int
+    guess: float
 
     @property
     def levels(self) -> np.ndarray:

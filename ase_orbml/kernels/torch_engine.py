@@ -3,7 +3,7 @@
 It is the definition that the compiled engines are tested against, and is written to be read, not to be fast.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import combinations_with_replacement, product
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from ase_orbml.kernels.system import (
     DEGENERATE,
     JOINED,
     LAB_DIRECTION,
+    SAME_EDGE,
     STRETCH_LIMITS,
     ArrayOrTensor,
     Box,
@@ -112,6 +113,11 @@ class ReferenceEngine(HostEngine):
         self._accept(box, self._signatures_of(frame))
         return values
 
+    def orbitals(self, positions: ArrayOrTensor, box: Box) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each molecule's (k,) orbital energies and (n, 7, k) amplitudes. The tracked signs stay."""
+        molecules = self._solve(positions, box, self.signatures).molecules
+        return [(own.template.direction * _site_energies(own), to_host(own.amplitudes)) for own in molecules]
+
     def geometry(self) -> tuple[np.ndarray, list[np.ndarray]]:
         assert self._last is not None
         frame = self._solve(self._last.positions, self._last.box, self._last.signatures)
@@ -201,6 +207,26 @@ class ReferenceEngine(HostEngine):
         row, column = np.array([i, j]) - np.searchsorted(self.system.molecule, [first, second])
         weight = reference.contact_weight(arms[None], self.system.cutoff)[0]
         return block[row, column], weight
+
+
+def survey(template: Template, copies: np.ndarray, windows: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+    """For (copies, n, 3) molecules, the frontier eigenvalue and (copies, windows) the levels that near it.
+
+    Equivalent edges get equal lengths first. That removes the splitting which vibrations cause, and keeps the
+    molecule's own.
+    """
+    layout, parameters = _unpack(template)
+    classes = template.edge_classes
+    spectra = []
+    for whole in copies:
+        unit, lengths = reference.edge_geometry(layout, _double(whole)[None])
+        inverse = 1 / to_host(lengths)
+        mean = (np.bincount(classes, inverse) / np.bincount(classes))[classes]
+        evened = _double(1 / np.where(abs(inverse - mean) < SAME_EDGE * mean, mean, inverse))
+        spectra.append(torch.linalg.eigvalsh(reference.hamiltonians(layout, parameters, unit, evened))[0])
+    own_side = to_host(torch.stack(spectra))[:, template.frontier :: template.direction]
+    depths = abs(own_side - own_side[:, :1])
+    return own_side[:, 0], (depths[:, :, None] < np.array(windows)).sum(1)
 
 
 def _double(array: ArrayOrTensor) -> Tensor:

@@ -1,163 +1,43 @@
-"""Chosen eigenvectors of WIDTH symmetric matrices: Householder reduction, Sturm counts, inverse iteration.
+"""Chosen eigenvectors of WIDTH sparse symmetric matrices, by inverse iteration.
 
-A level is found by its index and from no earlier guess, so it cannot be mistaken for its neighbour.
-Matrices are packed lower triangles: element (i, j) is at `row(i) + j`.
+Each factorisation also counts the levels below its shift. A vector is accepted only where that count proves
+its index, so a poor guess costs time and cannot give a neighbouring level. No earlier frame has any part.
 """
 
 import numpy as np
 
+from ase_orbml.kernels.cpu.factors import factorise, solve
 from ase_orbml.kernels.cpu.lanes import (
     WIDTH,
     Value,
+    aligned,
     allocating,
     double,
     if_less,
     inline,
     lanes,
+    largest,
     leaf,
-    like,
-    single,
+    maximum,
+    minimum,
     sqrt,
 )
-from ase_orbml.kernels.system import SPECTRUM_BOUND
+from ase_orbml.kernels.cpu.plans import Elimination
+from ase_orbml.kernels.system import SPECTRUM_BOUND, Template
 
-# Past this size WIDTH matrices overflow the cache, and are faster one by one.
-LARGEST_IN_LANES = 256
-
-
-@inline
-def row(i: int) -> int:
-    return i * (i + 1) // 2
-
-
-@allocating
-def aligned(count: int, dtype: Value) -> Value:
-    """(count, WIDTH) zeros whose rows start on cache lines."""
-    raw = np.zeros((count + 1) * WIDTH, dtype)
-    skip = np.intp(-np.intp(raw.ctypes.data) % 64 // raw.itemsize)
-    return raw[skip : skip + count * WIDTH].reshape(count, WIDTH)
-
-
-@leaf
-def _reduce(a: Value, n: int, diagonal: Value, off: Value, work: Value) -> None:
-    """Row k of `a` becomes the reflector v of I - v v'. off[k] joins rows k - 1 and k."""
-    zero = like(a[0], 0)
-    last_v = work[:n]
-    last_w = work[n : 2 * n]
-    w = work[2 * n :]
-    for j in range(3 * n):
-        work[j] = zero
-    for k in range(n - 1, -1, -1):
-        v = a[row(k) : row(k + 1)]
-        squared = zero
-        for j in range(k + 1):
-            v[j] -= last_v[k] * last_w[j] + last_w[k] * last_v[j]
-        diagonal[k] = v[k]
-        off[k] = zero
-        if k == 0:
-            break
-        for j in range(k):
-            squared += v[j] * v[j]
-        norm = if_less(v[k - 1], 0, sqrt(squared), zero - sqrt(squared))
-        scale = if_less(squared, 1e-30, 0, like(zero, 1) / sqrt(squared - v[k - 1] * norm))
-        off[k] = norm
-        v[k - 1] -= norm
-        for j in range(k):
-            v[j] *= scale
-        # One pass applies the last step's update and multiplies by this step's reflector.
-        for i in range(k):
-            line = a[row(i) : row(i + 1)]
-            total = zero
-            vi = v[i]
-            pi = last_v[i]
-            qi = last_w[i]
-            for j in range(i):
-                element = line[j] - pi * last_w[j] - qi * last_v[j]
-                line[j] = element
-                total += element * v[j]
-                w[j] += element * vi
-            line[i] -= (pi + pi) * qi
-            w[i] = total + line[i] * vi
-        along = zero
-        for j in range(k):
-            along += w[j] * v[j]
-        for j in range(k):
-            last_v[j] = v[j]
-            last_w[j] = w[j] - like(zero, 0.5) * along * v[j]
-
-
-@allocating
-def tridiagonalise(packed: Value, n: int, used: int) -> Value:
-    """The diagonal and off-diagonal. `packed` (elements, WIDTH) is left holding the reflectors."""
-    diagonal = aligned(n, np.float32)
-    off = aligned(n, np.float32)
-    if n <= LARGEST_IN_LANES:
-        _reduce(lanes(packed), n, lanes(diagonal), lanes(off), lanes(aligned(3 * n, np.float32)))
-    else:
-        one = np.empty(len(packed), np.float32)
-        d = np.empty(n, np.float32)
-        e = np.empty(n, np.float32)
-        for k in range(used):
-            for j in range(len(one)):
-                one[j] = packed[j, k]
-            _reduce(one, n, d, e, np.empty(3 * n, np.float32))
-            for j in range(len(one)):
-                packed[j, k] = one[j]
-            for j in range(n):
-                diagonal[j, k] = d[j]
-                off[j, k] = e[j]
-    return lanes(diagonal), lanes(off)
-
-
-@leaf
-def levels_below(diagonal: Value, off: Value, first: Value, second: Value) -> Value:
-    """How many levels lie below each of two energies. Two divisions overlap in the time of one."""
-    p = single(1)
-    q = single(1)
-    below_first = single(0)
-    below_second = single(0)
-    for k in range(len(diagonal)):
-        squared = off[k] * off[k] + 1e-20
-        p, q = diagonal[k] - first - squared / p, diagonal[k] - second - squared / q
-        below_first += if_less(p, 0, 1, 0)
-        below_second += if_less(q, 0, 1, 0)
-    return below_first, below_second
-
-
-@leaf
-def eigenvalue(diagonal: Value, off: Value, level: int) -> Value:
-    low = single(-SPECTRUM_BOUND)
-    step = 2 * SPECTRUM_BOUND
-    for _ in range(17):
-        step /= 3
-        first, second = levels_below(diagonal, off, low + step, low + 2 * step)
-        low = if_less(second, level + 0.5, low + 2 * step, if_less(first, level + 0.5, low + step, low))
-    return low
-
-
-@leaf
-def factorise(diagonal: Value, off: Value, shift: Value, pivots: Value) -> None:
-    """The inverse pivots of T - shift. Double precision makes up for not swapping rows."""
-    inverse = double(0)
-    for k in range(len(diagonal)):
-        pivot = double(diagonal[k]) - shift - double(off[k]) * off[k] * inverse
-        inverse = 1 / if_less(pivot * pivot, 1e-18, 1e-9, pivot)
-        pivots[k] = inverse
-
-
-@leaf
-def solve(off: Value, pivots: Value, y: Value) -> None:
-    n = len(off)
-    for k in range(1, n):
-        y[k] -= off[k] * pivots[k - 1] * y[k - 1]
-    y[n - 1] *= pivots[n - 1]
-    for k in range(n - 2, -1, -1):
-        y[k] = (y[k] - off[k + 1] * y[k + 1]) * pivots[k]
+# eV, of a vector's residual.
+TOLERANCE = 1e-8
+# eV. How far the shift first moves in search of the level. Each move doubles it.
+_FIRST_STRIDE = 0.1
+# A factorisation costs about as much.
+_SOLVES = 5
+# Bisection alone would narrow the whole spectrum to the tolerance in half as many.
+_MOST_SHIFTS = 100
 
 
 @leaf
 def inner(a: Value, b: Value) -> Value:
-    total = like(a[0], 0)
+    total = double(0)
     for k in range(len(a)):
         total += a[k] * b[k]
     return total
@@ -171,36 +51,79 @@ def project_out(y: Value, vectors: Value, count: int) -> None:
             y[k] -= overlap * vectors[m, k]
 
 
-@leaf
-def eigenvectors(
-    diagonal: Value, off: Value, levels: Value, shifts: Value, pivots: Value, vectors: Value
-) -> None:
-    """Fill `shifts` (k,) with the eigenvalues and `vectors` (k, n) with the tridiagonal matrix's vectors."""
-    for m in range(len(levels)):
-        y = vectors[m]
-        seed = 12345 + 1000 * m
-        shifts[m] = double(eigenvalue(diagonal, off, levels[m]))
-        factorise(diagonal, off, shifts[m], pivots)
-        for k in range(len(y)):
-            seed = (seed * 1103515245 + 12345) % 2**31
-            y[k] = double(seed / 2**30 - 1)
-        for _ in range(3):
-            solve(off, pivots, y)
-            project_out(y, vectors, m)
-            scale = 1 / sqrt(inner(y, y))
-            for k in range(len(y)):
-                y[k] *= scale
+@inline
+def levels_across(t: Template) -> int:
+    """In direction * matrix, so many levels lie across the gap, and the carrier's rise from there."""
+    return t.frontier if t.direction > 0 else len(t.elements) + 3 * t.n_heavy - 1 - t.frontier
+
+
+@allocating
+def solver_work(t: Template, plan: Elimination, k: int) -> Value:
+    """Room for the factors, for (k, 4n) vectors and for one more."""
+    length = 4 * len(t.elements)
+    vectors = aligned(k * length, np.float64).reshape(k, length, WIDTH)
+    return lanes(aligned(plan.size, np.float64)), lanes(vectors), lanes(aligned(length, np.float64))
 
 
 @leaf
-def reflect(packed: Value, y: Value, back: bool) -> None:
-    """Carry `y` to the tridiagonal matrix's basis, or `back` from it."""
-    n = len(y)
-    for step in range(1, n):
-        k = step if back else n - step
-        v = packed[row(k) : row(k + 1)]
-        overlap = double(0)
-        for j in range(k):
-            overlap += y[j] * v[j]
-        for j in range(k):
-            y[j] -= overlap * v[j]
+def _restart(n_heavy: int, x: Value, kept: Value, seed: int) -> None:
+    """Where it is not `kept`, `x` becomes a fixed vector that has some of every level."""
+    for k in range(len(x)):
+        seed = (seed * 1103515245 + 12345) % 2**31
+        exists = k < 4 * n_heavy or k % 4 == 0
+        x[k] = if_less(kept, 0.5, exists * (seed / 2**30 - 1), x[k])
+
+
+@leaf
+def _iterate(plan: Elimination, factors: Value, vectors: Value, m: int, done: Value, y: Value) -> Value:
+    """Improve vector m where it is not `done`. Returns its level less the shift, and its squared residual."""
+    x = vectors[m]
+    for k in range(len(x)):
+        y[k] = x[k]
+    solve(plan, factors, y)
+    project_out(y, vectors, m)
+    scale = 1 / sqrt(inner(y, y))
+    offset = inner(x, y) * scale * scale
+    squared = double(0)
+    for k in range(len(x)):
+        error = x[k] - offset * y[k]
+        squared += error * error
+        x[k] = if_less(done, 0.5, scale * y[k], x[k])
+    return offset, squared * scale * scale
+
+
+@leaf
+def eigenvector(t: Template, plan: Elimination, matrix: Value, guess: Value, m: int, work: Value) -> Value:
+    """Level m from the frontier, once the earlier ones are in `vectors`. Its own vector joins them."""
+    factors, vectors, y = work
+    across = levels_across(t)
+    low = double(-SPECTRUM_BOUND)
+    high = double(SPECTRUM_BOUND)
+    shift = level = t.direction * guess
+    stride = double(_FIRST_STRIDE)
+    done = kept = double(0)
+    for attempt in range(_MOST_SHIFTS):
+        below = factorise(plan, matrix, t.direction, shift, factors)
+        # 1 where the level lies above the shift, and else -1.
+        side = if_less(below, across + m + 0.5, 1, -1)
+        low = if_less(side, 0, low, shift)
+        high = if_less(side, 0, shift, high)
+        # Only there is it the nearest level on that side, of those that have not been found.
+        adjacent = if_less(below, across - 0.5, 0, if_less(below, across + m + 1.5, 1, 0))
+        _restart(t.n_heavy, vectors[m], maximum(kept * adjacent, done), 12345 + 1000 * m)
+        for _ in range(_SOLVES):
+            offset, squared = _iterate(plan, factors, vectors, m, done, y)
+            level = if_less(done, 0.5, shift + offset, level)
+            kept = if_less(side * offset, 0, 0, adjacent)
+            # A bracket this narrow around several levels makes any of them right.
+            proven = if_less(high - low, TOLERANCE, 1, kept)
+            done = maximum(done, if_less(squared, TOLERANCE**2, proven, 0))
+            if largest(1 - done) == 0:
+                return t.direction * level
+        bisected = minimum(maximum((low + high) / 2, shift - stride), shift + stride)
+        # Just short of the level, the count is right even if the next one is its equal.
+        proposed = level - 10 * TOLERANCE
+        usable = if_less(low, proposed, if_less(proposed, high, kept, 0), 0) * (attempt < 4 or attempt % 2)
+        stride = if_less(usable, 0.5, 2 * stride, stride)
+        shift = if_less(done, 0.5, if_less(usable, 0.5, bisected, proposed), shift)
+    return t.direction * level

@@ -9,8 +9,10 @@ import numpy as np
 from ase_orbml.arrays import to_host
 from ase_orbml.kernels.cpu.lanes import WIDTH
 from ase_orbml.kernels.cpu.neighbours import bin_sites, list_neighbours, place_pairs
-from ase_orbml.kernels.cpu.orbitals import RECORD, Copies, Sites, find_orbitals
-from ase_orbml.kernels.cpu.pairs import Kinds, Sums, sum_pairs
+from ase_orbml.kernels.cpu.orbitals import Copies, empty_copies, find_orbitals
+from ase_orbml.kernels.cpu.pairs import Radial, Sums, sum_pairs
+from ase_orbml.kernels.cpu.pieces import Sites, empty_sites, lay_out
+from ase_orbml.kernels.cpu.plans import plan_for
 from ase_orbml.kernels.cpu.threads import in_chunks
 from ase_orbml.kernels.engine import HostEngine
 from ase_orbml.kernels.faults import raise_fault
@@ -18,6 +20,8 @@ from ase_orbml.kernels.reference import POWERS, switch_scale
 from ase_orbml.kernels.system import JOINED, ArrayOrTensor, Box, Part, Sparse, System, Weights
 
 _NO_SIGNATURES = np.zeros((0, 0, 0), np.float32)
+# Enough to fill the lanes with pieces of one kind, and few enough for their records to stay in the cache.
+_PAIRS_AT_ONCE = 4096
 
 
 class _Build(NamedTuple):
@@ -35,23 +39,9 @@ class CpuEngine(HostEngine):
     def __init__(self, system: System, box: Box) -> None:
         super().__init__(system, box)
         self._last: _Build | None = None
-        shapes = np.array(
-            [(part.template.n_heavy, len(part.template.elements)) for part in system.parts], np.int64
-        )
-        elements = np.zeros((len(shapes), shapes.max()), np.int64)
-        for row, part in zip(elements, system.parts):
-            row[: len(part.template.elements)] = part.template.elements
-        self._kinds = Kinds(
-            system.part_of_molecule[system.molecule],
-            elements,
-            shapes,
-            system.table,
-            system.cutoff,
-            switch_scale(system.cutoff),
-        )
-        tiles = -(-RECORD * shapes[:, 1] // WIDTH)[self._kinds.part]
-        self._starts = tiles.cumsum() - tiles
-        self._tiles = int(tiles.sum())
+        self._plans = [plan_for(part.template) for part in system.parts]
+        self._layout = lay_out(system, self._plans)
+        self._model = Radial(system.table, system.cutoff, switch_scale(system.cutoff))
 
     def build(self, positions: ArrayOrTensor, box: Box) -> Callable[[], Sparse]:
         cell = to_host(box.cell)
@@ -61,13 +51,21 @@ class CpuEngine(HostEngine):
 
         def from_sites(start: int, stop: int) -> list[np.ndarray]:
             found = list_neighbours(
-                self._kinds, sites, lattice, cell, cells, self.system.molecule, start, stop
+                self._layout,
+                sites,
+                self.system.cutoff,
+                lattice,
+                cell,
+                cells,
+                self.system.molecule,
+                start,
+                stop,
             )
             sums, joined = self._sum(sites, found[0], found[2], positions, box)
             touching = np.flatnonzero(sums.contact)
             return [column.take(touching, 0) for column in (*found, joined, *sums)]
 
-        chunks = in_chunks(from_sites, len(sites.radii), least=WIDTH, per_thread=3)
+        chunks = in_chunks(from_sites, len(sites.radii), least=WIDTH, per_thread=2)
         pairs, shifts, vectors, joined, *columns = map(np.concatenate, zip(*chunks))
         sums = Sums(*columns)
         self._accept(box, [own.signatures for own in copies])
@@ -85,7 +83,9 @@ class CpuEngine(HostEngine):
 
         def between(start: int, stop: int) -> None:
             chunk = to_host(pairs)[start:stop]
-            rows, vectors = place_pairs(self._kinds, sites, box.lattice, self.system.molecule, chunk)
+            rows, vectors = place_pairs(
+                self._layout, sites, self.system.cutoff, box.lattice, self.system.molecule, chunk
+            )
             sums, _ = self._sum(sites, chunk.take(rows, 0), vectors, positions, box)
             result[start + rows] = _switched(sums)
 
@@ -97,18 +97,15 @@ class CpuEngine(HostEngine):
     def orbitals(self, positions: ArrayOrTensor, box: Box) -> tuple[Sites, list[Copies]]:
         """Every site's energy and amplitudes. The tracked signs stay as they are."""
         frame = to_host(positions)
-        n = len(self._starts)
         found = []
-        records = np.zeros(WIDTH * self._tiles, np.float32)
-        sites = Sites(np.empty(n), np.empty((n, 3)), np.empty(n), records, self._starts)
-        for k, (part, site_of) in enumerate(zip(self.system.parts, self.sites)):
+        sites = empty_sites(self._layout)
+        for k, (part, plan, site_of) in enumerate(zip(self.system.parts, self._plans, self.sites)):
             group = part.group
-            shape = part.group.atoms.shape
-            signatures = np.empty((*site_of.shape, 4 * shape[1]), np.float32)
-            found.append(Copies(np.empty((*shape, 3)), np.empty(shape), signatures, np.empty(site_of.shape)))
+            found.append(empty_copies(*group.atoms.shape, part.n_orbitals))
             previous = _NO_SIGNATURES if self.signatures is None else self.signatures[k]
-            inputs = part.template, frame, box.lattice, group.atoms, group.fixed_lengths, part.levels, site_of
-            if not all(_over_copies(partial(find_orbitals, *inputs, previous, found[-1], sites), part)):
+            species = part.template, plan, self._layout
+            inputs = frame, box.lattice, group.atoms, group.fixed_lengths, part.guess, site_of, previous
+            if not all(_over_copies(partial(find_orbitals, *species, *inputs, found[-1], sites), part)):
                 raise_fault(self.system, frame, box.cell)
         return sites, found
 
@@ -132,31 +129,30 @@ class CpuEngine(HostEngine):
         matters = size > 1e-12 * size.max(initial=0)
 
         def pulled(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            inputs = self._kinds._replace(table=table), table * np.array(POWERS, np.float32), sites
-            order = rows[self._order(pairs[rows])]
-            chunks = in_chunks(
-                lambda start, stop: pull_pairs(*inputs, pairs, vectors, order[start:stop], on_sums),
-                len(order),
-                least=8 * WIDTH,
-            )
+            model = self._model._replace(table=table), table * np.array(POWERS, np.float32)
+
+            def from_rows(start: int, stop: int) -> np.ndarray:
+                result = np.zeros(len(sites.records), np.float32)
+                for first in range(start, stop, _PAIRS_AT_ONCE):
+                    own = rows[first : min(first + _PAIRS_AT_ONCE, stop)]
+                    pull_pairs(*model, self._layout, sites, pairs, vectors, own, on_sums, result)
+                return result
+
+            chunks = in_chunks(from_rows, len(rows), least=8 * WIDTH)
             return sum(chunks[1:], chunks[0])
 
         on_records = pulled(self.system.table, np.flatnonzero(matters & ~joined))
         if self.system.bonded_table is not None:
             on_records += pulled(self.system.bonded_table, np.flatnonzero(matters & joined))
         gradient = np.zeros((len(self.system.topology.numbers), 3))
-        for part, site_of, own, on_levels in zip(self.system.parts, self.sites, copies, weights.levels):
+        by_part = zip(self.system.parts, self._plans, self.sites, copies, weights.levels)
+        for part, plan, site_of, own, on_levels in by_part:
             on_whole = np.empty_like(own.local)
             on_levels = np.ascontiguousarray(on_levels, float)
-            inputs = part.template, part.levels, site_of, own, sites.starts, on_records, on_levels, diabatic
+            inputs = part.template, plan, self._layout, site_of, own, on_records, on_levels, diabatic
             _over_copies(partial(pull_orbitals, *inputs, on_whole), part)
             pull_frame(part.template.parents, part.group.atoms, own, on_whole, gradient)
         return gradient
-
-    def _order(self, pairs: np.ndarray) -> np.ndarray:
-        if len(self.system.parts) == 1:
-            return np.arange(len(pairs))
-        return np.argsort(self._kinds.part[pairs] @ [len(self.system.parts), 1], kind="stable")
 
     def _sum(
         self, sites: Sites, pairs: np.ndarray, vectors: np.ndarray, positions: ArrayOrTensor, box: Box
@@ -164,7 +160,9 @@ class CpuEngine(HostEngine):
         """Also which of the pairs are joined by a cut bond."""
         sums = Sums(*np.empty((3, len(pairs))))
         joined = np.zeros(len(pairs), bool)
-        sum_pairs(self._kinds, sites, pairs, vectors, self._order(pairs), sums)
+        for first in range(0, len(pairs), _PAIRS_AT_ONCE):
+            rows = np.arange(first, min(first + _PAIRS_AT_ONCE, len(pairs)), dtype=np.int64)
+            sum_pairs(self._model, self._layout, sites, pairs, vectors, rows, sums)
         if len(close := np.flatnonzero(sums.clearance < JOINED**2)):
             first, second = self.system.molecule[pairs[close]].T
             cut = (self.system.bonded[first] == second[:, None]).any(1)
@@ -175,8 +173,8 @@ class CpuEngine(HostEngine):
             if self.system.bonded_table is None:
                 sums.contact[rows] = 0
             else:
-                kinds = self._kinds._replace(table=self.system.bonded_table)
-                sum_pairs(kinds, sites, pairs, vectors, rows[self._order(pairs[rows])], sums)
+                model = self._model._replace(table=self.system.bonded_table)
+                sum_pairs(model, self._layout, sites, pairs, vectors, rows, sums)
         return sums, joined
 
 

@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from ase_orbml.kernels.cpu.eigen import aligned, factorise, inner, project_out, reflect, solve
+from ase_orbml.kernels.cpu.eigen import TOLERANCE, inner, project_out
+from ase_orbml.kernels.cpu.factors import factorise, solve
 from ase_orbml.kernels.cpu.lanes import (
     WIDTH,
     Value,
     accumulate,
+    aligned,
     difference,
     dot,
     double,
@@ -22,11 +24,18 @@ from ase_orbml.kernels.cpu.lanes import (
     transpose_tile,
     vector,
 )
-from ase_orbml.kernels.cpu.matrix import edge_block, load_positions, measure_edges, sandwiched, slot, stretch
-from ase_orbml.kernels.cpu.orbitals import RECORD, Copies, Sites, onto_atoms, solve_levels
+from ase_orbml.kernels.cpu.matrix import (
+    assemble,
+    edge_block,
+    load_positions,
+    measure_edges,
+    sandwiched,
+    stretch,
+)
+from ase_orbml.kernels.cpu.orbitals import Copies
 from ase_orbml.kernels.cpu.pairs import (
-    Kinds,
-    load_pairs,
+    Radial,
+    load_pieces,
     pair_work,
     powers,
     projections,
@@ -35,6 +44,8 @@ from ase_orbml.kernels.cpu.pairs import (
     record_tiles,
     terms,
 )
+from ase_orbml.kernels.cpu.pieces import Layout, Sites, meetings
+from ase_orbml.kernels.cpu.plans import RECORD, Plan
 from ase_orbml.kernels.reference import RANGE
 from ase_orbml.kernels.system import DEGENERATE, Template
 
@@ -60,27 +71,29 @@ def _pull_dots(gradient: Value, at: int, outer: Value, inner_: Value, other: Val
 
 @leaf
 def _pull_sum(
-    kinds: Kinds, slopes: Value, parts: Value, a: Value, b: Value, weights: Value, ga: Value, gb: Value
+    model: Radial, slopes: Value, layout: Layout, kinds: Value, work: Value, weights: Value, gradients: Value
 ) -> None:
     """weights: the derivative by the raw sum and by the contact. slopes: the table times reference.POWERS."""
-    part_a, part_b = parts
-    heavy_a = kinds.shapes[part_a, 0]
-    heavy_b = kinds.shapes[part_b, 0]
+    kind_a, kind_b = kinds
+    a, b = work[:2]
+    ga, gb = gradients
+    heavy_a = layout.shapes[kind_a, 0]
+    heavy_b = layout.shapes[kind_b, 0]
     zero = single(0)
     on_sum = weights[0]
-    on_depth = -4 * kinds.switch_scale**2 * weights[1]
-    reach = single(kinds.cutoff**2)
+    on_depth = -4 * model.switch_scale**2 * weights[1]
+    reach = single(model.cutoff**2)
     on_u = -2 / RANGE**2 * on_sum
-    for atom in range(kinds.shapes[part_a, 1]):
+    for atom in range(layout.shapes[kind_a, 1]):
         i = RECORD * atom
-        element = kinds.elements[part_a, atom]
+        element = layout.elements[kind_a, atom]
         origin = vector(a, i)
         on_origin = zero, zero, zero
-        for other in range(kinds.shapes[part_b, 1]):
+        for other in range(layout.shapes[kind_b, 1]):
             j = RECORD * other
-            kind = kinds.elements[part_b, other]
-            table = kinds.table[element, kind]
-            slope = slopes[element, kind]
+            facing = layout.elements[kind_b, other]
+            table = model.table[element, facing]
+            slope = slopes[element, facing]
             d = difference(vector(b, j), origin)
             on_d = zero, zero, zero
             squared = dot(d, d)
@@ -119,36 +132,42 @@ def _pull_sum(
 
 @entry
 def pull_pairs(
-    kinds: Kinds, slopes: Value, sites: Sites, pairs: Value, vectors: Value, order: Value, weights: Value
-) -> Value:
-    """The derivative by every site's record, from the rows `order`. weights: (pairs, 2), see `_pull_sum`."""
-    result = np.zeros(len(sites.records), np.float32)
+    model: Radial,
+    slopes: Value,
+    layout: Layout,
+    sites: Sites,
+    pairs: Value,
+    vectors: Value,
+    rows: Value,
+    weights: Value,
+    result: Value,
+) -> None:
+    """Add these `rows`' derivative by every record to `result`. weights: (pairs, 2), see `_pull_sum`."""
     records = lanes(sites.records.reshape(-1, WIDTH))
     totals = lanes(result.reshape(-1, WIDTH))
-    work = pair_work(kinds)
-    gradients = record_buffer(kinds), record_buffer(kinds)
-    done = 0
+    work = pair_work()
+    gradients = record_buffer(), record_buffer()
     own = aligned(2, np.float32)
     turned = lanes(aligned(WIDTH, np.float32))
     straight = np.empty(WIDTH, np.intp)
     for k in range(WIDTH):
         straight[k] = k
-    while done < len(order):
-        used, part_a, part_b = load_pairs(kinds, records, sites.starts, pairs, vectors, order[done:], work)
+    waiting = meetings(layout, sites, pairs, vectors, rows, max(model.cutoff, RANGE))
+    while len(waiting):
+        used, kinds = load_pieces(layout, records, vectors, waiting, work)
         for k in range(used):
-            own[0, k], own[1, k] = weights[order[done + k], 0], weights[order[done + k], 1]
-        _pull_sum(kinds, slopes, (part_a, part_b), work[0], work[1], lanes(own), gradients[0], gradients[1])
+            own[0, k], own[1, k] = weights[waiting[k, 0], 0], weights[waiting[k, 0], 1]
+        _pull_sum(model, slopes, layout, kinds, work, lanes(own), gradients)
         for side in range(2):
             gradient = gradients[side]
-            rows = work[2][side]
-            for tile in range(record_tiles(kinds, part_b if side else part_a)):
+            starts = work[2][side]
+            for tile in range(record_tiles(layout, kinds[side])):
                 transpose_tile(gradient, straight, WIDTH * tile, turned, 0)
                 for k in range(used):
-                    totals[rows[k] + tile] += turned[k]
+                    totals[starts[k] + tile] += turned[k]
                 for k in range(WIDTH):
                     gradient[WIDTH * tile + k] = single(0)
-        done += used
-    return result
+        waiting = waiting[used:]
 
 
 @inline
@@ -170,13 +189,15 @@ def _pull_edge(t: Template, edges: Value, e: int, turning: Value, lengthening: V
 
 
 @leaf
-def _pull_record(t: Template, edges: Value, c: Value, on_record: Value, on_c: Value, on_x: Value) -> None:
+def _pull_record(
+    t: Template, places: Value, edges: Value, c: Value, on_record: Value, on_c: Value, on_x: Value
+) -> None:
     zero = double(0)
     for atom in range(len(t.elements)):
-        at = RECORD * atom
+        at = places[atom]
         accumulate(on_x, 3 * atom, vector(on_record, at))
         on_c[4 * atom] = t.gains[atom, 0] * on_record[at + 3]
-        for k in range(3 if atom < t.n_heavy else 0):
+        for k in range(3):
             on_c[4 * atom + 1 + k] = (
                 t.gains[atom, 1] * on_record[at + 4 + k] + t.gains[atom, 2] * on_record[at + 7 + k]
             )
@@ -184,7 +205,7 @@ def _pull_record(t: Template, edges: Value, c: Value, on_record: Value, on_c: Va
         i = t.edges[e, 0]
         unit = vector(edges, 4 * e)
         turning = zero, zero, zero
-        at = RECORD * i
+        at = places[i]
         for shell in range(2 if i < t.n_heavy else 1):
             s = zero if shell else on_record[at + 3]
             p = vector(on_record, at + 4 + 3 * shell)
@@ -197,6 +218,8 @@ def _pull_record(t: Template, edges: Value, c: Value, on_record: Value, on_c: Va
                 )
                 turning = plus(turning, 1, _turning(block, unit, s, p, c, j))
         _pull_edge(t, edges, e, turning, zero, on_x)
+    for atom in range(t.n_heavy, len(t.elements)):
+        on_c[4 * atom + 1] = on_c[4 * atom + 2] = on_c[4 * atom + 3] = zero
 
 
 @leaf
@@ -223,10 +246,10 @@ def _pull_matrix(t: Template, edges: Value, z: Value, c: Value, on_x: Value) -> 
 @entry
 def pull_orbitals(
     t: Template,
-    levels: Value,
+    plan: Plan,
+    layout: Layout,
     site_of: Value,
     copies: Copies,
-    starts: Value,
     on_records: Value,
     on_levels: Value,
     diabatic: bool,
@@ -240,50 +263,41 @@ def pull_orbitals(
     counts unless `diabatic`; then the off-diagonal weights count instead.
     """
     n = len(t.elements)
-    size = len(t.elements) + 3 * t.n_heavy
-    count = len(levels)
-    on_record = aligned(RECORD * n, np.float64)
-    own = aligned(count + 1, np.float64)
-    on_c = lanes(aligned(4 * n, np.float64))
-    z = lanes(aligned(4 * n, np.float64))
-    y = lanes(aligned(size, np.float64))
-    pivots = lanes(aligned(size, np.float64))
+    count = site_of.shape[1]
+    on_record = aligned(WIDTH * plan.partition.tiles[-1], np.float64)
+    own = aligned(count, np.float64)
     within = lanes(own)
+    z = lanes(aligned(4 * n, np.float64))
+    matrix = lanes(aligned(plan.elimination.size, np.float64))
+    factors = lanes(aligned(plan.elimination.size, np.float64))
     for first in range(start, stop, WIDTH):
         used = min(WIDTH, stop - first)
         on_x = aligned(3 * n, np.float64)
         edges = measure_edges(t, load_positions(copies.local[:stop], first))
-        (packed, diagonal, off), shifts, vectors, coefficients = solve_levels(t, edges, levels, used)
+        assemble(t, plan.elimination, edges, matrix)
+        vectors = lanes(copies.vectors)[first // WIDTH]
+        levels = lanes(copies.levels)[first // WIDTH]
         for m in range(count):
             for k in range(used):
-                signs = copies.signs[first + k]
-                source = on_records[WIDTH * starts[site_of[first + k, m]] :]
+                source = on_records[WIDTH * layout.tiles[layout.firsts[site_of[first + k, m]]] :]
                 for j in range(len(on_record)):
                     on_record[j, k] = source[j]
                 for other in range(count):
-                    own[other, k] = on_levels[first + k, other, m] * signs[other] * signs[m]
-                own[count, k] = signs[m]
-            # The records hold the signed orbital; everything after them works with the raw one.
-            for j in range(4 * n):
-                z[j] = coefficients[m, j] * within[count]
-            _pull_record(t, edges, z, lanes(on_record), on_c, lanes(on_x))
-            for atom in range(n):
-                for k in range(4 if atom < t.n_heavy else 1):
-                    y[slot(atom, t.n_heavy) + k] = on_c[4 * atom + k] * (0 - within[count])
-            reflect(packed, y, False)
+                    own[other, k] = on_levels[first + k, other, m]
+            _pull_record(t, plan.partition.places, edges, vectors[m], lanes(on_record), z, lanes(on_x))
             for other in range(count):
                 if other != m and not diabatic:
-                    gap = shifts[other] - shifts[m]
-                    within[other] = inner(y, vectors[other]) * gap / (gap * gap + DEGENERATE**2)
-            project_out(y, vectors, count)
-            factorise(diagonal, off, shifts[m], pivots)
-            solve(off, pivots, y)
-            project_out(y, vectors, count)
+                    gap = levels[m] - levels[other]
+                    within[other] = inner(z, vectors[other]) * gap / (gap * gap + DEGENERATE**2)
+            # The orbital's response to the matrix, through all the levels that are not sites.
+            project_out(z, vectors, count)
+            factorise(plan.elimination, matrix, np.intp(-1), 10 * TOLERANCE - levels[m], factors)
+            solve(plan.elimination, factors, z)
+            project_out(z, vectors, count)
             for other in range(count):
-                for j in range(size):
-                    y[j] += within[other] * vectors[other, j]
-            onto_atoms(t, packed, y, z)
-            _pull_matrix(t, edges, z, coefficients[m], lanes(on_x))
+                for j in range(4 * n):
+                    z[j] += within[other] * vectors[other, j]
+            _pull_matrix(t, edges, z, vectors[m], lanes(on_x))
         for k in range(used):
             for j in range(3 * n):
                 out[first + k, j // 3, j % 3] = lane(lanes(on_x)[j], k)

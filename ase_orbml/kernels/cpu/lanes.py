@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
@@ -106,14 +107,8 @@ def double(typing: Any, x: Value) -> Value:
 
 
 @intrinsic
-def like(typing: Any, model: Value, x: Value) -> Value:
-    """The scalar `x` in the type of `model`, which may be a plain float."""
-    return model(model, x), _elementwise(lambda builder, _, value: value)
-
-
-@intrinsic
 def sqrt(typing: Any, x: Value) -> Value:
-    name = f"v{WIDTH}f{x.element.bitwidth}" if isinstance(x, Lanes) else f"f{x.bitwidth}"
+    name = f"v{WIDTH}f{x.element.bitwidth}"
 
     def root(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
         kind = ir.FunctionType(value.type, [value.type])
@@ -134,6 +129,18 @@ def if_less(typing: Any, a: Value, b: Value, then: Value, otherwise: Value) -> V
 @intrinsic
 def lane(typing: Any, x: Value, index: Value) -> Value:
     return x.element(x, index), lambda context, builder, signature, values: builder.extract_element(*values)
+
+
+@intrinsic
+def largest(typing: Any, x: Value) -> Value:
+    def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: list[ir.Value]) -> ir.Value:
+        left = values[0]
+        while (half := left.type.count // 2) > 0:
+            a, b = (builder.shuffle_vector(left, left, _mask([*range(k, k + half)])) for k in (0, half))
+            left = builder.select(builder.fcmp_ordered("<", b, a), a, b)
+        return builder.extract_element(left, ir.IntType(32)(0))
+
+    return x.element(x), lower
 
 
 @intrinsic
@@ -178,6 +185,23 @@ def transpose_tile(
             builder.store(row, builder.gep(write, [builder.add(values[4], k)]), align=4)
 
     return types.none(source, rows, types.intp, target, types.intp), lower
+
+
+@allocating
+def aligned(count: int, dtype: Value) -> Value:
+    """(count, WIDTH) zeros whose rows start on cache lines."""
+    raw = np.zeros((count + 1) * WIDTH, dtype)
+    skip = np.intp(-np.intp(raw.ctypes.data) % 64 // raw.itemsize)
+    return raw[skip : skip + count * WIDTH].reshape(count, WIDTH)
+
+
+@allocating
+def grown(rows: Value, kept: int, needed: int) -> Value:
+    longer = np.empty((2 * needed, rows.shape[1]), rows.dtype)
+    for k in range(kept):
+        for column in range(rows.shape[1]):
+            longer[k, column] = rows[k, column]
+    return longer
 
 
 @inline

@@ -5,18 +5,16 @@ Positions are (3n,) lanes. Coefficients are (4n,) lanes, s and p for every atom;
 
 import numpy as np
 
-from ase_orbml.kernels.cpu.eigen import aligned, eigenvalue, levels_below, row, tridiagonalise
 from ase_orbml.kernels.cpu.lanes import (
     WIDTH,
     Value,
+    accumulate,
+    aligned,
     allocating,
     difference,
     dot,
     double,
-    entry,
-    if_less,
     inline,
-    lane,
     lanes,
     leaf,
     plus,
@@ -25,12 +23,8 @@ from ase_orbml.kernels.cpu.lanes import (
     sqrt,
     vector,
 )
+from ase_orbml.kernels.cpu.plans import Elimination
 from ase_orbml.kernels.system import Template
-
-
-@inline
-def slot(atom: int, n_heavy: int) -> int:
-    return atom + 3 * min(atom, n_heavy)
 
 
 @inline
@@ -94,90 +88,29 @@ def measure_edges(t: Template, x: Value) -> Value:
 
 
 @leaf
-def _assemble(t: Template, edges: Value, a: Value) -> None:
+def assemble(t: Template, plan: Elimination, edges: Value, a: Value) -> None:
+    for k in range(plan.size):
+        a[k] = double(0)
     for atom in range(len(t.elements)):
-        at = slot(atom, t.n_heavy)
         for k in range(4 if atom < t.n_heavy else 1):
-            a[row(at + k) + at + k] = single(t.onsite[atom, min(k, 1)])
+            a[plan.panels[atom] + 5 * k] = double(t.onsite[atom, min(k, 1)])
     for e in range(len(t.edges)):
         i = t.edges[e, 0]
-        x = single(stretch(t, edges, e))
-        unit = single(edges[4 * e]), single(edges[4 * e + 1]), single(edges[4 * e + 2])
-        for side in range(2):
-            j = i if side else t.edges[e, 1]
-            if j > i:
-                continue
-            ss, sp, ps, pi, delta = edge_block(t.hopping, e, side, x, x * (x - 1))
-            top = slot(i, t.n_heavy)
-            left = slot(j, t.n_heavy)
-            a[row(top) + left] += ss
-            if j < min(i, t.n_heavy):
-                for m in range(3):
-                    a[row(top) + left + 1 + m] += sp * unit[m]
-            if i < t.n_heavy:
-                for k in range(3):
-                    at = row(top + 1 + k) + left
-                    a[at] += ps * unit[k]
-                    a[at + 1 + k] += pi
-                    for m in range(k + 1 if side else 3):
-                        a[at + 1 + m] += delta * unit[k] * unit[m]
-
-
-@allocating
-def reduced_matrix(t: Template, edges: Value, used: int) -> Value:
-    """(reflectors, diagonal, off-diagonal)"""
-    size = len(t.elements) + 3 * t.n_heavy
-    packed = aligned(row(size), np.float32)
-    _assemble(t, edges, lanes(packed))
-    diagonal, off = tridiagonalise(packed, size, used)
-    return lanes(packed), diagonal, off
-
-
-@leaf
-def expectation(t: Template, edges: Value, c: Value) -> Value:
-    """The orbital's energy in double precision, so that it is smooth enough to differentiate."""
-    energy = double(0)
-    norm = double(0)
-    for k in range(len(c)):
-        norm += c[k] * c[k]
-        energy += t.onsite[k // 4, min(k % 4, 1)] * c[k] * c[k]
-    for e in range(len(t.edges)):
-        i = t.edges[e, 0]
-        j = t.edges[e, 1]
         x = stretch(t, edges, e)
         unit = vector(edges, 4 * e)
-        energy += sandwiched(edge_block(t.hopping, e, 1, x, x * (x - 1)), unit, c, i, c, i)
-        if j < i:
-            energy += 2 * sandwiched(edge_block(t.hopping, e, 0, x, x * (x - 1)), unit, c, i, c, j)
-    return energy / norm + t.shift
-
-
-@entry
-def count_degenerate(t: Template, local: Value, window: float) -> Value:
-    """For each copy, the levels within `window` of the frontier once equivalent edges have equal lengths.
-
-    That removes the splitting which vibrations cause, and keeps the molecule's own.
-    """
-    counts = np.empty(len(local), np.int64)
-    n_classes = len(t.edges)
-    for first in range(0, len(local), WIDTH):
-        used = min(WIDTH, len(local) - first)
-        edges = measure_edges(t, load_positions(local, first))
-        sums = lanes(aligned(n_classes, np.float64))
-        members = np.zeros(n_classes)
-        for e in range(len(t.edges)):
-            sums[t.edge_classes[e]] += edges[4 * e + 3]
-            members[t.edge_classes[e]] += 1
-        for e in range(len(t.edges)):
-            own = edges[4 * e + 3]
-            mean = sums[t.edge_classes[e]] / members[t.edge_classes[e]]
-            # Edges that differ by a tenth are cis and trans, not one vibrating edge.
-            edges[4 * e + 3] = if_less((own - mean) * (own - mean), 0.01 * mean * mean, mean, own)
-        _, diagonal, off = reduced_matrix(t, edges, used)
-        edge = eigenvalue(diagonal, off, t.frontier) + t.direction * window
-        below = levels_below(diagonal, off, edge, edge)[0]
-        for k in range(used):
-            counts[first + k] = (
-                lane(below, k) - t.frontier if t.direction > 0 else t.frontier + 1 - lane(below, k)
-            )
-    return counts
+        for side in range(2):
+            top = plan.panels[i] if side else plan.blocks[e]
+            if top < 0:
+                continue
+            # Hydrogens are eliminated first, so a wide panel has rows for heavy atoms alone.
+            width = 4 if t.edges[e, 1 - side] < t.n_heavy else 1
+            ss, sp, ps, pi, delta = edge_block(t.hopping, e, side, x, x * (x - 1))
+            a[top] += ss
+            if i < t.n_heavy:
+                for k in range(3):
+                    a[top + width * (1 + k)] += ps * unit[k]
+            if width == 4:
+                accumulate(a, top + 1, scaled(sp, unit))
+                for k in range(3):
+                    accumulate(a, top + 5 + 4 * k, scaled(delta * unit[k], unit))
+                    a[top + 5 + 5 * k] += pi

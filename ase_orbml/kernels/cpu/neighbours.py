@@ -3,47 +3,28 @@
 import numpy as np
 
 from ase_orbml.kernels.cpu.lanes import (
-    WIDTH,
     Value,
-    allocating,
     difference,
     dot,
     entry,
+    grown,
     inline,
     leaf,
     plus,
     vector,
 )
-from ase_orbml.kernels.cpu.orbitals import RECORD, Sites, nearest_image
-from ase_orbml.kernels.cpu.pairs import Kinds
+from ase_orbml.kernels.cpu.orbitals import nearest_image
+from ase_orbml.kernels.cpu.pieces import Layout, Sites, slab_fits
 from ase_orbml.kernels.system import Lattice
 
 
 @inline
-def _extent(kinds: Kinds, sites: Sites, site: int, d: Value) -> Value:
-    part = kinds.part[site]
-    start = np.uintp(WIDTH * sites.starts[site])
-    furthest = np.float32(0)
-    x, y, z = np.float32(d[0]), np.float32(d[1]), np.float32(d[2])
-    for atom in range(kinds.shapes[part, 1]):
-        at = start + np.uintp(RECORD * atom)
-        along = (
-            sites.records[at] * x + sites.records[at + np.uintp(1)] * y + sites.records[at + np.uintp(2)] * z
-        )
-        furthest = max(furthest, along)
-    return furthest
-
-
-@inline
-def _may_touch(kinds: Kinds, sites: Sites, i: int, j: int, d: Value) -> bool:
-    """False if a slab as thick as the cutoff fits between the two molecules."""
+def _may_touch(layout: Layout, sites: Sites, cutoff: float, i: int, j: int, d: Value) -> bool:
     squared = dot(d, d)
-    if squared > (sites.radii[i] + sites.radii[j] + kinds.cutoff) ** 2:
+    if squared > (sites.radii[i] + sites.radii[j] + cutoff) ** 2:
         return False
-    if squared < kinds.cutoff**2:
-        return True
-    gap = squared - _extent(kinds, sites, i, d) - _extent(kinds, sites, j, (-d[0], -d[1], -d[2]))
-    return gap < (kinds.cutoff + 1e-3) * np.sqrt(squared)
+    a, b = (layout.firsts[i], layout.firsts[i + 1]), (layout.firsts[j], layout.firsts[j + 1])
+    return squared < cutoff**2 or not slab_fits(sites, a, b, d, d, cutoff)
 
 
 @inline
@@ -107,7 +88,14 @@ def _step(grid: Value, axis: int, place: int) -> Value:
 
 @leaf
 def _search(
-    kinds: Kinds, sites: Sites, lattice: Lattice, cells: Value, molecule: Value, i: int, found: Value
+    layout: Layout,
+    sites: Sites,
+    cutoff: float,
+    lattice: Lattice,
+    cells: Value,
+    molecule: Value,
+    i: int,
+    found: Value,
 ) -> int:
     """Rows (j, shift) for j >= i, sorted. Returns their number, even where `found` is too short for them."""
     grid, bins, wraps, wrapped, heads, links = cells
@@ -123,7 +111,7 @@ def _search(
                 while following >= i:
                     j = following
                     following = links[following]
-                    if not _may_touch(kinds, sites, i, j, difference(vector(wrapped[j], 0), origin)):
+                    if not _may_touch(layout, sites, cutoff, i, j, difference(vector(wrapped[j], 0), origin)):
                         continue
                     if bins[j, 0] != x or bins[j, 1] != y or bins[j, 2] != z:
                         continue
@@ -148,19 +136,11 @@ def _insert(rows: Value, at: int, row: Value) -> None:
     rows[at, 0], rows[at, 1], rows[at, 2], rows[at, 3] = row
 
 
-@allocating
-def _grown(rows: Value, kept: int, needed: int) -> Value:
-    longer = np.empty((2 * needed, rows.shape[1]), rows.dtype)
-    for k in range(kept):
-        for column in range(rows.shape[1]):
-            longer[k, column] = rows[k, column]
-    return longer
-
-
 @entry
 def list_neighbours(
-    kinds: Kinds,
+    layout: Layout,
     sites: Sites,
+    cutoff: float,
     lattice: Lattice,
     cell: Value,
     cells: Value,
@@ -173,10 +153,10 @@ def list_neighbours(
     ends = np.zeros(stop - start + 1, np.int64)
     for i in range(start, stop):
         used = ends[i - start]
-        end = used + _search(kinds, sites, lattice, cells, molecule, i, found[used:])
+        end = used + _search(layout, sites, cutoff, lattice, cells, molecule, i, found[used:])
         if end > len(found):
-            found = _grown(found, used, end)
-            _search(kinds, sites, lattice, cells, molecule, i, found[used:])
+            found = grown(found, used, end)
+            _search(layout, sites, cutoff, lattice, cells, molecule, i, found[used:])
         ends[i - start + 1] = end
     pairs = np.empty((ends[-1], 2), np.int64)
     shifts = np.empty((ends[-1], 3), np.int64)
@@ -193,7 +173,9 @@ def list_neighbours(
 
 
 @entry
-def place_pairs(kinds: Kinds, sites: Sites, lattice: Lattice, molecule: Value, pairs: Value) -> Value:
+def place_pairs(
+    layout: Layout, sites: Sites, cutoff: float, lattice: Lattice, molecule: Value, pairs: Value
+) -> Value:
     """The rows of `pairs` whose nearest images may touch, and those images' vectors."""
     rows = np.empty(len(pairs), np.int64)
     vectors = np.empty((len(pairs), 3))
@@ -207,13 +189,13 @@ def place_pairs(kinds: Kinds, sites: Sites, lattice: Lattice, molecule: Value, p
         d = rounded = nearest_image(
             difference(vector(sites.centers[j], 0), vector(sites.centers[i], 0)), lattice
         )
-        if min(dot(d, d), (sites.radii[i] + sites.radii[j] + kinds.cutoff) ** 2) > thinnest**2 / 4:
+        if min(dot(d, d), (sites.radii[i] + sites.radii[j] + cutoff) ** 2) > thinnest**2 / 4:
             for x in range(-spans[0], spans[0] + 1):
                 for y in range(-spans[1], spans[1] + 1):
                     for z in range(-spans[2], spans[2] + 1):
                         other = _along(lattice, rounded, x, y, z)
                         d = other if dot(other, other) < dot(d, d) - 1e-9 else d
-        if _may_touch(kinds, sites, i, j, d) and molecule[i] != molecule[j]:
+        if _may_touch(layout, sites, cutoff, i, j, d) and molecule[i] != molecule[j]:
             rows[count] = p
             vectors[count, 0], vectors[count, 1], vectors[count, 2] = d
             count += 1

@@ -1,19 +1,15 @@
-"""From a frame's positions to each site's energy, signed orbital and amplitudes.
-
-A site's record is RECORD floats an atom, padded to whole lanes: the atom's position about the centre of
-mass, then its seven amplitudes.
-"""
+"""From a frame's positions to each site's energy, signed orbital and amplitudes."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ase_orbml.kernels.cpu.eigen import aligned, eigenvectors, inner, reflect
+from ase_orbml.kernels.cpu.eigen import eigenvector, inner, solver_work
 from ase_orbml.kernels.cpu.lanes import (
     WIDTH,
     Value,
     accumulate,
-    allocating,
+    aligned,
     cross,
     difference,
     dot,
@@ -23,6 +19,7 @@ from ase_orbml.kernels.cpu.lanes import (
     inline,
     lane,
     lanes,
+    largest,
     leaf,
     maximum,
     plus,
@@ -30,17 +27,13 @@ from ase_orbml.kernels.cpu.lanes import (
     sqrt,
     vector,
 )
-from ase_orbml.kernels.cpu.matrix import (
-    applied,
-    expectation,
-    load_positions,
-    measure_edges,
-    reduced_matrix,
-    slot,
-)
+from ase_orbml.kernels.cpu.matrix import applied, assemble, load_positions, measure_edges
+from ase_orbml.kernels.cpu.pieces import Layout, Sites, outline
+from ase_orbml.kernels.cpu.plans import Plan
 from ase_orbml.kernels.system import ANCHOR_SHARE, LAB_DIRECTION, STRETCH_LIMITS, Lattice, Template
 
-RECORD = 10
+# eV. Where to look for a level, beyond the one before.
+_NEXT_LEVEL = 0.05
 
 
 class Copies(NamedTuple):
@@ -48,23 +41,26 @@ class Copies(NamedTuple):
 
     local: (copies, n, 3) whole positions about the centre of mass.
     stretches: (copies, n) what each bond to a parent was multiplied by to reach its fixed length, or 0.
-    signatures: (copies, k, 4n) the orbitals in body-fixed axes. signs: (copies, k) applied to raw vectors.
+    signatures: (copies, k, 4n) the orbitals in body-fixed axes.
+    For each WIDTH copies, vectors: (k, 4n, WIDTH) the signed orbitals, and levels: (k, WIDTH).
     """
 
     local: np.ndarray
     stretches: np.ndarray
     signatures: np.ndarray
-    signs: np.ndarray
+    vectors: np.ndarray
+    levels: np.ndarray
 
 
-class Sites(NamedTuple):
-    """records: all sites' records end to end; starts: (sites,) where each begins, in lanes."""
-
-    energies: np.ndarray
-    centers: np.ndarray
-    radii: np.ndarray
-    records: np.ndarray
-    starts: np.ndarray
+def empty_copies(copies: int, n: int, k: int) -> Copies:
+    groups = -(-copies // WIDTH)
+    return Copies(
+        local=np.empty((copies, n, 3)),
+        stretches=np.empty((copies, n)),
+        signatures=np.empty((copies, k, 4 * n), np.float32),
+        vectors=np.empty((groups, k, 4 * n, WIDTH)),
+        levels=np.empty((groups, k, WIDTH)),
+    )
 
 
 @inline
@@ -106,41 +102,12 @@ def _is_sound(t: Template, x: Value, stretches: Value) -> bool:
     for w in range(len(t.watched)):
         arm = difference(vector(x, 3 * t.watched[w, 0]), vector(x, 3 * t.watched[w, 1]))
         faults += if_less(t.limits[w, 0], dot(arm, arm), if_less(dot(arm, arm), t.limits[w, 1], 0, 1), 1)
-    total = 0.0
-    for k in range(WIDTH):
-        total += lane(faults, k)
+    total = largest(faults)
     for copy in range(len(stretches)):
         for atom in range(stretches.shape[1]):
             factor = stretches[copy, atom]
             total += factor != 0 and not STRETCH_LIMITS[0] < factor < STRETCH_LIMITS[1]
     return total == 0
-
-
-@allocating
-def solve_levels(t: Template, edges: Value, levels: Value, used: int) -> Value:
-    """The reduced matrix, its eigenvalues (k,) and vectors (k, size), and the coefficients (k, 4n)."""
-    packed, diagonal, off = reduced_matrix(t, edges, used)
-    k = len(levels)
-    size = len(diagonal)
-    n = len(t.elements)
-    shifts = lanes(aligned(k, np.float64))
-    work = lanes(aligned(size, np.float64))
-    vectors = lanes(aligned(k * size, np.float64).reshape(k, size, WIDTH))
-    coefficients = lanes(aligned(k * 4 * n, np.float64).reshape(k, 4 * n, WIDTH))
-    eigenvectors(diagonal, off, levels, shifts, work, vectors)
-    for m in range(k):
-        for j in range(size):
-            work[j] = vectors[m, j]
-        onto_atoms(t, packed, work, coefficients[m])
-    return (packed, diagonal, off), shifts, vectors, coefficients
-
-
-@leaf
-def onto_atoms(t: Template, packed: Value, y: Value, c: Value) -> None:
-    reflect(packed, y, True)
-    for atom in range(len(t.elements)):
-        for k in range(4 if atom < t.n_heavy else 1):
-            c[4 * atom + k] = y[slot(atom, t.n_heavy) + k]
 
 
 @leaf
@@ -175,9 +142,9 @@ def _anchor_value(t: Template, signature: Value) -> Value:
 
 
 @leaf
-def _record(t: Template, x: Value, edges: Value, c: Value, out: Value) -> None:
+def _record(t: Template, places: Value, x: Value, edges: Value, c: Value, out: Value) -> None:
     for atom in range(len(t.elements)):
-        at = RECORD * atom
+        at = places[atom]
         out[at], out[at + 1], out[at + 2] = vector(x, 3 * atom)
         out[at + 3] = t.gains[atom, 0] * c[4 * atom]
         for k in range(6):
@@ -185,7 +152,7 @@ def _record(t: Template, x: Value, edges: Value, c: Value, out: Value) -> None:
     for e in range(len(t.mixing)):
         i = t.edges[e, 0]
         unit = vector(edges, 4 * e)
-        at = RECORD * i
+        at = places[i]
         for shell in range(2 if i < t.n_heavy else 1):
             for side in range(2):
                 s, p = applied(t.mixing[e, shell, side], unit, c, t.edges[e, 1 - side])
@@ -197,11 +164,13 @@ def _record(t: Template, x: Value, edges: Value, c: Value, out: Value) -> None:
 @entry
 def find_orbitals(
     t: Template,
+    plan: Plan,
+    layout: Layout,
     frame: Value,
     lattice: Lattice,
     atoms: Value,
     fixed_lengths: Value,
-    levels: Value,
+    guess: float,
     site_of: Value,
     previous: Value,
     copies: Copies,
@@ -214,7 +183,10 @@ def find_orbitals(
     Signs continue the signatures `previous`, or come from the anchors if that is empty.
     """
     n = len(t.elements)
-    length = RECORD * len(t.elements)
+    k_orbitals = site_of.shape[1]
+    length = WIDTH * plan.partition.tiles[-1]
+    matrix = lanes(aligned(plan.elimination.size, np.float64))
+    work = solver_work(t, plan.elimination, k_orbitals)
     signature = aligned(4 * n, np.float64)
     before = aligned(4 * n, np.float64)
     record = aligned(length, np.float64)
@@ -233,13 +205,18 @@ def find_orbitals(
             for site in site_of[copy]:
                 sites.centers[site, 0], sites.centers[site, 1], sites.centers[site, 2] = centre
                 sites.radii[site] = radius
+                outline(plan.partition, copies.local[copy], sites, layout.firsts[site])
         x = load_positions(copies.local[:stop], first)
         if not _is_sound(t, x, copies.stretches[first : first + used]):
             return False
         edges = measure_edges(t, x)
-        coefficients = solve_levels(t, edges, levels, used)[3]
-        for m in range(len(levels)):
-            c = coefficients[m]
+        assemble(t, plan.elimination, edges, matrix)
+        level = double(guess)
+        for m in range(k_orbitals):
+            level = eigenvector(
+                t, plan.elimination, matrix, level + _NEXT_LEVEL * t.direction * min(m, 1), m, work
+            )
+            c = work[1][m]
             _signature(t, x, c, lanes(signature))
             if len(previous):
                 for k in range(used):
@@ -250,16 +227,16 @@ def find_orbitals(
                 sign = if_less(_anchor_value(t, lanes(signature)), 0, -1, 1)
             for j in range(4 * n):
                 c[j] *= sign
-            _record(t, x, edges, c, lanes(record))
-            energy = expectation(t, edges, c)
+                lanes(copies.vectors)[first // WIDTH, m, j] = c[j]
+            lanes(copies.levels)[first // WIDTH, m] = level
+            _record(t, plan.partition.places, x, edges, c, lanes(record))
             for k in range(used):
                 site = site_of[first + k, m]
                 flip = lane(sign, k)
-                sites.energies[site] = lane(energy, k)
-                copies.signs[first + k, m] = flip
+                sites.energies[site] = lane(level, k) + t.shift
                 for j in range(4 * n):
                     copies.signatures[first + k, m, j] = flip * signature[j, k]
-                own = sites.records[WIDTH * sites.starts[site] :]
+                own = sites.records[WIDTH * layout.tiles[layout.firsts[site]] :]
                 for j in range(length):
                     own[j] = record[j, k]
     return True

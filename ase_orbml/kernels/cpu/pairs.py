@@ -1,13 +1,13 @@
-"""The two-centre sum over the atoms of two sites, for WIDTH pairs of sites at once."""
+"""The two-centre sum over the atoms of two sites, for WIDTH pairs of their pieces at once."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ase_orbml.kernels.cpu.eigen import aligned
 from ase_orbml.kernels.cpu.lanes import (
     WIDTH,
     Value,
+    aligned,
     allocating,
     difference,
     dot,
@@ -22,17 +22,15 @@ from ase_orbml.kernels.cpu.lanes import (
     transpose_tile,
     vector,
 )
-from ase_orbml.kernels.cpu.orbitals import RECORD, Sites
+from ase_orbml.kernels.cpu.pieces import Layout, Sites, meetings
+from ase_orbml.kernels.cpu.plans import RECORD
 from ase_orbml.kernels.reference import RANGE
 from ase_orbml.kernels.system import CLASH
 
 
-class Kinds(NamedTuple):
-    """part: (sites,). Per part, elements: (parts, most atoms) and shapes: (parts, 2), heavy and all atoms."""
+class Radial(NamedTuple):
+    """See `System`, and `reference.switch_scale`."""
 
-    part: np.ndarray
-    elements: np.ndarray
-    shapes: np.ndarray
     table: np.ndarray
     cutoff: float
     switch_scale: float
@@ -89,17 +87,19 @@ def terms(table: Value, u: Value, a: Value, i: int, b: Value, j: int, d: Value, 
 
 
 @inline
-def _add_class(kinds: Kinds, parts: Value, a: Value, b: Value, heavy: Value, sums: Value) -> Value:
+def _add_class(
+    model: Radial, layout: Layout, kinds: Value, a: Value, b: Value, heavy: Value, sums: Value
+) -> Value:
     """Add the heavy atoms or the hydrogens of a, against those of b, to the sum, contact and clearance."""
     total, contact, clearance = sums
     nearest = single(np.inf)
-    reach = single(kinds.cutoff**2)
-    shape_a = kinds.shapes[parts[0]]
-    shape_b = kinds.shapes[parts[1]]
-    elements_b = kinds.elements[parts[1]]
+    reach = single(model.cutoff**2)
+    shape_a = layout.shapes[kinds[0]]
+    shape_b = layout.shapes[kinds[1]]
+    elements_b = layout.elements[kinds[1]]
     for atom in range(0 if heavy[0] else shape_a[0], shape_a[0] if heavy[0] else shape_a[1]):
         i = RECORD * atom
-        tables = kinds.table[kinds.elements[parts[0], atom]]
+        tables = model.table[layout.elements[kinds[0], atom]]
         for other in range(0 if heavy[1] else shape_b[0], shape_b[0] if heavy[1] else shape_b[1]):
             d = difference(vector(b, RECORD * other), vector(a, i))
             squared = dot(d, d)
@@ -112,74 +112,73 @@ def _add_class(kinds: Kinds, parts: Value, a: Value, b: Value, heavy: Value, sum
 
 
 @leaf
-def _sum(kinds: Kinds, parts: Value, a: Value, b: Value) -> Value:
-    sums = _add_class(kinds, parts, a, b, (1, 1), (single(0), single(0), single(np.inf)))
-    sums = _add_class(kinds, parts, a, b, (1, 0), sums)
-    sums = _add_class(kinds, parts, a, b, (0, 1), sums)
-    total, contact, clearance = _add_class(kinds, parts, a, b, (0, 0), sums)
-    return total, minimum(contact * kinds.switch_scale**2, 1), clearance
+def _sum(model: Radial, layout: Layout, kinds: Value, a: Value, b: Value) -> Value:
+    sums = _add_class(model, layout, kinds, a, b, (1, 1), (single(0), single(0), single(np.inf)))
+    sums = _add_class(model, layout, kinds, a, b, (1, 0), sums)
+    sums = _add_class(model, layout, kinds, a, b, (0, 1), sums)
+    total, contact, clearance = _add_class(model, layout, kinds, a, b, (0, 0), sums)
+    return total, contact * model.switch_scale**2, clearance
 
 
 @inline
-def record_tiles(kinds: Kinds, part: int) -> int:
-    return (RECORD * kinds.shapes[part, 1] + WIDTH - 1) // WIDTH
+def record_tiles(layout: Layout, kind: int) -> int:
+    return (RECORD * layout.shapes[kind, 1] + WIDTH - 1) // WIDTH
 
 
 @allocating
-def record_buffer(kinds: Kinds) -> Value:
-    tiles = 1
-    for part in range(len(kinds.shapes)):
-        tiles = max(tiles, record_tiles(kinds, part))
-    return lanes(aligned(WIDTH * tiles, np.float32))
+def record_buffer() -> Value:
+    return lanes(aligned(WIDTH * RECORD, np.float32))
 
 
 @leaf
-def load_pairs(
-    kinds: Kinds, records: Value, starts: Value, pairs: Value, vectors: Value, order: Value, work: Value
-) -> Value:
-    """Put the first pairs of `order` that are of one kind into lanes, with site b moved to its place.
+def load_pieces(layout: Layout, records: Value, vectors: Value, waiting: Value, work: Value) -> Value:
+    """Put the first `waiting` meetings that are of one kind into lanes, with piece b moved to its place.
 
-    Returns how many they are, and their two parts.
+    Returns how many they are, and their two kinds.
     """
-    a, b, rows, offsets = work
-    part_a = kinds.part[pairs[order[0], 0]]
-    part_b = kinds.part[pairs[order[0], 1]]
+    a, b, starts, offsets = work
+    kind_a = layout.kinds[waiting[0, 1]]
+    kind_b = layout.kinds[waiting[0, 2]]
     used = 1
-    while used < min(WIDTH, len(order)):
-        if kinds.part[pairs[order[used], 0]] != part_a or kinds.part[pairs[order[used], 1]] != part_b:
+    while used < min(WIDTH, len(waiting)):
+        if layout.kinds[waiting[used, 1]] != kind_a or layout.kinds[waiting[used, 2]] != kind_b:
             break
         used += 1
     for k in range(WIDTH):
-        pair = order[min(k, used - 1)]
-        rows[0, k], rows[1, k] = starts[pairs[pair, 0]], starts[pairs[pair, 1]]
-        offsets[0, k], offsets[1, k], offsets[2, k] = vector(vectors[pair], 0)
-    for tile in range(record_tiles(kinds, part_a)):
-        transpose_tile(records, rows[0], tile, a, WIDTH * tile)
-    for tile in range(record_tiles(kinds, part_b)):
-        transpose_tile(records, rows[1], tile, b, WIDTH * tile)
-    for atom in range(kinds.shapes[part_b, 1]):
+        row, piece_a, piece_b = vector(waiting[min(k, used - 1)], 0)
+        starts[0, k], starts[1, k] = layout.tiles[piece_a], layout.tiles[piece_b]
+        offsets[0, k], offsets[1, k], offsets[2, k] = vector(vectors[row], 0)
+    for tile in range(record_tiles(layout, kind_a)):
+        transpose_tile(records, starts[0], tile, a, WIDTH * tile)
+    for tile in range(record_tiles(layout, kind_b)):
+        transpose_tile(records, starts[1], tile, b, WIDTH * tile)
+    for atom in range(layout.shapes[kind_b, 1]):
         for axis in range(3):
             b[RECORD * atom + axis] += lanes(offsets)[axis]
-    return used, part_a, part_b
+    return used, (kind_a, kind_b)
 
 
 @allocating
-def pair_work(kinds: Kinds) -> Value:
-    return record_buffer(kinds), record_buffer(kinds), np.empty((2, WIDTH), np.intp), aligned(3, np.float32)
+def pair_work() -> Value:
+    return record_buffer(), record_buffer(), np.empty((2, WIDTH), np.intp), aligned(3, np.float32)
 
 
 @entry
-def sum_pairs(kinds: Kinds, sites: Sites, pairs: Value, vectors: Value, order: Value, sums: Sums) -> None:
-    """Fill in the rows `order`, which should keep pairs of the same two parts together."""
-    work = pair_work(kinds)
+def sum_pairs(
+    model: Radial, layout: Layout, sites: Sites, pairs: Value, vectors: Value, rows: Value, sums: Sums
+) -> None:
+    """Fill in these `rows`. Only pieces that are out of range are left out, so nothing is lost."""
+    for row in rows:
+        sums.raw[row], sums.contact[row], sums.clearance[row] = 0, 0, np.inf
+    waiting = meetings(layout, sites, pairs, vectors, rows, max(model.cutoff, RANGE))
+    work = pair_work()
     records = lanes(sites.records.reshape(-1, WIDTH))
-    done = 0
-    while done < len(order):
-        used, part_a, part_b = load_pairs(kinds, records, sites.starts, pairs, vectors, order[done:], work)
-        total, contact, clearance = _sum(kinds, (part_a, part_b), work[0], work[1])
+    while len(waiting):
+        used, kinds = load_pieces(layout, records, vectors, waiting, work)
+        total, contact, clearance = _sum(model, layout, kinds, work[0], work[1])
         for k in range(used):
-            pair = order[done + k]
-            sums.raw[pair] = lane(total, k)
-            sums.contact[pair] = lane(contact, k)
-            sums.clearance[pair] = lane(clearance, k)
-        done += used
+            row = waiting[k, 0]
+            sums.raw[row] += lane(total, k)
+            sums.contact[row] = min(sums.contact[row] + lane(contact, k), 1)
+            sums.clearance[row] = min(sums.clearance[row], lane(clearance, k))
+        waiting = waiting[used:]

@@ -64,7 +64,9 @@ def _twist(molecule: Chem.Mol, spread: float, rng: np.random.Generator) -> None:
             conformer.SetPositions(before)
 
 
-def _heated(molecule: Chem.Mol, numbers: np.ndarray, temperature: float, rng: np.random.Generator) -> np.ndarray:
+def _heated(
+    molecule: Chem.Mol, numbers: np.ndarray, temperature: float, rng: np.random.Generator
+) -> np.ndarray:
     """Positions after a Langevin run under MMFF94, too short to undo a twist."""
     copy = Chem.Mol(molecule)
     field = rdForceFieldHelpers.MMFFGetMoleculeForceField(

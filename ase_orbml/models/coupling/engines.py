@@ -1,17 +1,83 @@
-"""Choose the compiled path for a device."""
+"""Choose the path that evaluates a system.
+
+The CPU's kernels take half a minute to compile, once. Until they have been, the first few small jobs of a
+process run on the reference path, so that a newcomer need not wait for a first result.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from ase_orbml.devices import interpreted
 from ase_orbml.extras import require
+from ase_orbml.jit import is_compiled
+from ase_orbml.kernels import torch_engine
+from ase_orbml.kernels.cpu import survey
 from ase_orbml.kernels.cpu.engine import CpuEngine
+from ase_orbml.kernels.cpu.orbitals import find_orbitals
+from ase_orbml.kernels.cpu.plans import plan_for
 from ase_orbml.kernels.engine import Engine
-from ase_orbml.kernels.system import Box, System
+from ase_orbml.kernels.system import ArrayOrTensor, Box, Sparse, System, Template
+
+# A small job has no more sites and atoms than this.
+SMALL_SITES = 16
+SMALL_ATOMS = 800
+# Calls on the reference path. They take a few seconds in all, and after that compiling pays.
+PATIENCE = 40
+
+
+class StarterEngine(torch_engine.ReferenceEngine):
+    """Counts its calls against the process's PATIENCE."""
+
+    calls = 0
+
+    def build(self, positions: ArrayOrTensor, box: Box) -> Callable[[], Sparse]:
+        StarterEngine.calls += 1
+        return super().build(positions, box)
+
+    def couplings(
+        self, positions: ArrayOrTensor, box: Box, pairs: ArrayOrTensor, wait: bool = True
+    ) -> np.ndarray:
+        StarterEngine.calls += 1
+        return super().couplings(positions, box, pairs)
+
+    def compiled(self) -> CpuEngine:
+        """An engine that goes on where this one is."""
+        engine = CpuEngine(self.system, self.box)
+        if self._last is not None:
+            engine.restore(self._last.signatures)
+            engine.build(self._last.positions, self._last.box)
+        engine.box = self.box
+        engine.signatures = self.signatures
+        engine.earlier = self.earlier
+        return engine
 
 
 def make_engine(system: System, box: Box, device: str) -> Engine:
-    """`device` comes from `resolve_device`."""
+    """`device` comes from `resolve_device`. Pass an engine through `matured` before each later call."""
     if device == "cpu":
-        return CpuEngine(system, box)
+        atoms = sum(part.group.atoms.size for part in system.parts)
+        is_small = len(system.molecule) <= SMALL_SITES and atoms <= SMALL_ATOMS
+        return StarterEngine(system, box) if is_small and _is_too_early() else CpuEngine(system, box)
     require("triton", "gpu")
     from ase_orbml.kernels.gpu.engine import GpuEngine
 
     return GpuEngine(system, box, "cpu" if interpreted() else device)
+
+
+def matured(engine: Engine) -> Engine:
+    """`engine`, or its compiled successor once that is due."""
+    return engine.compiled() if isinstance(engine, StarterEngine) and not _is_too_early() else engine
+
+
+def survey_levels(
+    template: Template, copies: np.ndarray, windows: Sequence[float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """`torch_engine.survey`, on the kernels if they are at hand. It is too small to compile them for."""
+    if not is_compiled(find_orbitals):
+        return torch_engine.survey(template, copies, windows)
+    return survey.survey(template, plan_for(template).elimination, copies, np.array(windows))
+
+
+def _is_too_early() -> bool:
+    return StarterEngine.calls < PATIENCE and not is_compiled(find_orbitals)

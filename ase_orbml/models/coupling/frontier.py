@@ -8,20 +8,19 @@ import numpy as np
 from ase import Atoms
 from ase.units import Bohr
 
-from ase_orbml.kernels.cpu.engine import CpuEngine
-from ase_orbml.kernels.cpu.orbitals import RECORD
 from ase_orbml.kernels.faults import TOO_CLOSE, ClashError
 from ase_orbml.kernels.reference import RANGE
 from ase_orbml.kernels.system import OPEN, Part, System
+from ase_orbml.kernels.torch_engine import ReferenceEngine
 from ase_orbml.models.coupling.elements import EXPONENTS
 from ase_orbml.models.coupling.engines import make_engine
 from ase_orbml.models.coupling.graph import CARRIERS
-from ase_orbml.models.coupling.model import HOMO_LUMO, CouplingModel, count_orbitals, voters
+from ase_orbml.models.coupling.model import HOMO_LUMO, CouplingModel, choose_orbitals, voters
 from ase_orbml.structure.single import single_molecule
 from ase_orbml.structure.topology import Group, Species
 
-# The number of orbitals that a series of pairs has settled on, by the species' key and the carrier.
-Counts = dict[tuple[bytes, str], int]
+# What `choose_orbitals` has settled on for a series of pairs, by the species' key and the carrier.
+Counts = dict[tuple[bytes, str], tuple[int, float]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +102,10 @@ class LooseMolecules:
         except ClashError as clash:
             raise ValueError(f"molecules A and B{names[clash.molecules[0] // 2]} {TOO_CLOSE}") from None
         for part in system.parts:
-            counts[part.group.species.key, self._carrier_of(part.group.molecules[0])] = part.n_orbitals
+            counts[part.group.species.key, self._carrier_of(part.group.molecules[0])] = (
+                part.n_orbitals,
+                part.guess,
+            )
         blocks = []
         start = 0
         for rows, columns in sides:
@@ -116,14 +118,13 @@ class LooseMolecules:
         if self.carrier == HOMO_LUMO:
             raise ValueError('the orbitals of one molecule need carrier="hole" or "electron"')
         system, positions = self._system([molecule], ["the molecule"], {})
-        sites, _ = CpuEngine(system, OPEN).orbitals(positions, OPEN)
+        ((energies, amplitudes),) = ReferenceEngine(system, OPEN).orbitals(positions, OPEN)
         (part,) = system.parts
-        records = sites.records.reshape(part.n_orbitals, -1)[:, : RECORD * len(positions)].astype(float)
-        _, s, outer, inner = np.split(records.reshape(part.n_orbitals, -1, RECORD), [3, 4, 7], 2)
+        s, outer, inner = np.split(amplitudes.transpose(2, 0, 1), [1, 4], 2)
         return FrontierOrbitals(
             numbers=part.group.species.numbers.copy(),
             positions=positions,
-            energies=sites.energies,
+            energies=energies,
             s=s[..., 0],
             outer=outer,
             inner=inner,
@@ -149,11 +150,11 @@ class LooseMolecules:
         for (key, carrier), (species, copies) in members.items():
             label = labels[copies[0]]
             template = self.model.template(species, carrier, label)
-            count = counts.get((key, carrier))
-            if count is None:
+            choice = counts.get((key, carrier))
+            if choice is None:
                 sample = np.array([whole[k] for k in copies[voters(len(copies))]])
-                count = count_orbitals(template, sample, self.orbitals, label)
+                choice = choose_orbitals(template, sample, self.orbitals, label)
             atoms = firsts[copies, None] + np.arange(len(species.numbers))
             group = Group(species, atoms, np.array(copies, np.int64), np.zeros(atoms.shape))
-            parts.append(Part(template, group, count))
+            parts.append(Part(template, group, *choice))
         return System(tuple(parts), self.model.table(self.carrier), RANGE), np.concatenate(whole)

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ase_orbml.kernels.cpu.matrix import count_degenerate
 from ase_orbml.kernels.system import Template
 from ase_orbml.models.coupling.batch import collate
+from ase_orbml.models.coupling.engines import survey_levels
 from ase_orbml.models.coupling.graph import CARRIERS, environments, make_graph
 from ase_orbml.models.coupling.growth import grown
 from ase_orbml.models.coupling.network import CouplingNetwork
@@ -134,19 +134,22 @@ def check_options(carrier: Any, orbitals: Any, scale: Any, carriers: Sequence[st
 
 
 def voters(n_copies: int) -> slice:
-    """The copies of a species to hand to `count_orbitals`."""
+    """The copies of a species to hand to `choose_orbitals`."""
     return slice(None, None, -(-n_copies // VOTERS))
 
 
-def count_orbitals(template: Template, copies: np.ndarray, orbitals: int | str, label: str) -> int:
-    """How many orbitals a species gets. With "auto", the median over its (copies, n, 3) whole molecules."""
+def choose_orbitals(
+    template: Template, copies: np.ndarray, orbitals: int | str, label: str
+) -> tuple[int, float]:
+    """`Part.n_orbitals` and `guess`. "auto" takes the median count of the (copies, n, 3) whole molecules."""
+    levels, counts = survey_levels(template, copies, (DEGENERACY_WINDOW, SYMMETRY_WINDOW))
+    # Rounded, so that most frames of a run give the same guess, and with it the same last digits.
+    guess = round(float(levels.mean()), 1)
     if isinstance(orbitals, str):
-        counts = count_degenerate(template, copies, DEGENERACY_WINDOW)
-        if counts.min() < template.multiplicity:
-            whole_set = count_degenerate(template, copies, SYMMETRY_WINDOW) >= template.multiplicity
-            counts = np.maximum(counts, template.multiplicity * whole_set)
-        return median_high(np.clip(counts, 1, MOST_ORBITALS).tolist())
+        near, symmetric = counts.T
+        near = np.maximum(near, template.multiplicity * (symmetric >= template.multiplicity))
+        return median_high(np.clip(near, 1, MOST_ORBITALS).tolist()), guess
     available = template.n_basis - template.frontier if template.direction > 0 else template.frontier + 1
     if orbitals > available:
         raise ValueError(f"{label} has only {available} valence orbitals for this carrier, not {orbitals}")
-    return int(orbitals)
+    return int(orbitals), guess

@@ -113,7 +113,9 @@ def _surfaces(
     unbonded = np.zeros((0, 2), np.int64)
     topology = Topology(frame.numbers, frame.pbc, (group,), unbonded, unbonded)
     box = Box(frame.cell.array, make_lattice(frame.cell.array, frame.pbc))
-    engine = CpuEngine(System((Part(part.template, group, 1),), system.table, system.cutoff, topology), box)
+    engine = CpuEngine(
+        System((replace(part, group=group, n_orbitals=1),), system.table, system.cutoff, topology), box
+    )
 
     def neutral(x: np.ndarray) -> tuple[float, np.ndarray]:
         frame.positions[free] = x.reshape(-1, 3)
