@@ -11,14 +11,22 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def compiled_kernels():
+    """With an empty cache, small jobs would otherwise test the reference against itself."""
+    from ase_orbml.models.coupling.engines import PATIENCE, StarterEngine
+
+    StarterEngine.calls = PATIENCE
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def dask_cluster():
-    """Two worker processes on the loopback interface."""
+    """Two worker processes on the loopback interface. Its threads allocate, so it must not outlive a file."""
     distributed = pytest.importorskip("distributed")
     options = dict(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
     with distributed.LocalCluster(**options, memory_limit=0) as cluster:

@@ -1,10 +1,13 @@
 """The rows of `orbml bench`."""
 
+import os
 import subprocess
 import sys
 import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +16,7 @@ from ase import Atoms
 
 from ase_orbml import CouplingCalculator, HamiltonianBuilder
 from ase_orbml.arrays import to_host
-from ase_orbml.bench import rivals
+from ase_orbml.bench import materials, rivals
 from ase_orbml.bench.clock import Vibrating, seconds
 from ase_orbml.structure.molecules import whole_molecules
 from ase_orbml.structure.periodic import minimum_image, reduced_lattice
@@ -21,10 +24,15 @@ from ase_orbml.structure.periodic import minimum_image, reduced_lattice
 NEAREST_PAIRS = 60_000
 CLOSE = 10.0
 MOST_MOLECULES = 2000
-_FIRST_RESULT = (
-    "from ase import Atoms; from ase_orbml import CouplingCalculator; "
-    "a = Atoms({numbers}, {positions}); b = a.copy(); b.translate([5, 5, 5]); "
-    "CouplingCalculator().get_coupling(a, b)"
+# Of a frame that is made from a smaller cell.
+MATERIAL_ATOMS = 40_000
+_FIRST_RESULTS = {
+    "coupling": "CouplingCalculator().get_coupling(cell[:18], cell[18:])",
+    "unit cell": "HamiltonianBuilder(cell).build(cell)",
+}
+_START = (
+    "from ase import Atoms; from ase_orbml import CouplingCalculator, HamiltonianBuilder; "
+    "cell = Atoms({numbers}, {positions}, cell={cell}, pbc=True); "
 )
 
 
@@ -37,10 +45,10 @@ class Row(NamedTuple):
 class Load:
     """A builder on a vibrating frame."""
 
-    def __init__(self, frame: Atoms, device: str) -> None:
+    def __init__(self, frame: Atoms, device: str, carrier: str = "hole") -> None:
         self.frame = frame
         self.device = device
-        self.builder = HamiltonianBuilder(frame, device=device)
+        self.builder = HamiltonianBuilder(frame, device=device, carrier=carrier)
         self.positions = Vibrating(frame.positions, device)
         self.n_molecules = self.builder.topology.n_molecules
 
@@ -54,10 +62,16 @@ class Load:
         listed = self.on_device(pairs)
         return seconds(lambda: self.builder.couplings(self.positions(), listed), self.device)
 
+    def time_forces(self) -> float:
+        """Of a build and the forces of a state on all sites."""
+        sites = self.builder.n_sites
+        state = self.on_device(np.exp(1j * np.arange(sites)) / sites**0.5)
+        return seconds(lambda: (self.build(), self.builder.forces(state)), self.device)
+
     def drift(self, pairs: np.ndarray) -> str:
         """How far the builder that was timed is from one that has seen only this frame."""
         x = self.positions()
-        fresh = HamiltonianBuilder(self.frame, device=self.device)
+        fresh = HamiltonianBuilder(self.frame, device=self.device, carrier=self.builder.carrier)
         difference = to_host(self.builder.couplings(x, pairs)) - to_host(fresh.couplings(x, pairs))
         return f"{1e3 * abs(difference).max(initial=0):.2g} meV from a fresh builder"
 
@@ -73,9 +87,35 @@ def whole_build(load: Load, name: str) -> Iterator[Row]:
     yield Row("  unwrapping, orbitals and phases", orbitals)
     yield Row("  couplings", listed - orbitals)
     yield Row("  neighbours and results", total - listed)
-    state = load.on_device(np.exp(1j * np.arange(len(h.site_energies))) / len(h.site_energies) ** 0.5)
-    both = seconds(lambda: (load.build(), load.builder.forces(state)), load.device)
+    both = load.time_forces()
     yield Row("forces of a state on all sites", both - total, f"{(both - total) / total:.1f} builds")
+
+
+def in_force_field_steps(frames: Iterable[tuple[str, Atoms]], device: str) -> Iterator[Row]:
+    """Builds of both carriers, per atom, against a step of the naphthalene melt's force field."""
+    from ase_orbml.md import naphthalene_melt
+
+    melt = naphthalene_melt()
+    step = rivals.force_field_step(melt)
+    yield Row("one OpenMM CPU step of the melt", step, f"{1e6 * step / len(melt):.2f} µs an atom")
+    for name, frame in chain([("naphthalene melt", melt)], frames):
+        own_step = step * len(frame) / len(melt)
+        for carrier in ("hole", "electron"):
+            load = Load(frame, device, carrier)
+            alone = seconds(load.build, device)
+            both = load.time_forces()
+            size = f"{load.n_molecules} molecules, {len(frame):,} atoms"
+            steps = f"{alone / own_step:.2f} steps, and {both / own_step:.2f} with forces"
+            yield Row(f"build: {name}, {carrier}s", alone, f"{steps}; {size}")
+
+
+def material_frames() -> Iterator[tuple[str, Atoms]]:
+    for name in materials.MATERIALS:
+        yield name, enlarged(materials.packed(name))
+
+
+def enlarged(cell: Atoms) -> Atoms:
+    return materials.filled(cell, MATERIAL_ATOMS // len(cell))
 
 
 def against_the_paper(load: Load) -> Iterator[Row]:
@@ -102,11 +142,6 @@ def against_the_paper(load: Load) -> Iterator[Row]:
             yield Row(f"  the paper's network, {precision}", theirs, f"{theirs / own:.1f} times as long")
 
 
-def against_a_force_field(load: Load) -> Iterator[Row]:
-    step = rivals.force_field_step(load.frame)
-    yield Row("one OpenMM CPU step", step, f"{step / seconds(load.build, load.device):.1f} builds")
-
-
 def scaling(load: Load) -> Iterator[Row]:
     first = None
     for repeats in ((1, 1, 1), (5, 2, 1), (5, 5, 4)):
@@ -129,28 +164,59 @@ def long_run(load: Load, steps: int) -> Iterator[Row]:
 
 
 def single_pair(load: Load) -> Iterator[Row]:
-    a, b = _closest_pair(load)
+    yield Row("one get_coupling, CPU", _time_one_coupling(*_closest_pair(load)))
+
+
+def first_results(load: Load) -> Iterator[Row]:
+    """For naphthalene, in a new process that has no compiled kernels."""
+    from ase_orbml.md import naphthalene_crystal
+
+    crystal = naphthalene_crystal()
+    arrays = {"numbers": crystal.numbers, "positions": crystal.positions, "cell": crystal.cell.array}
+    start = _START.format(**{name: array.tolist() for name, array in arrays.items()})
+
+    def run(script: str) -> None:
+        with TemporaryDirectory() as empty:
+            subprocess.run(
+                [sys.executable, "-c", script], check=True, env=os.environ | {"NUMBA_CACHE_DIR": empty}
+            )
+
+    bare = seconds(partial(run, "import torch"), "cpu")
+    for name, script in _FIRST_RESULTS.items():
+        first = seconds(partial(run, start + script), "cpu")
+        yield Row(
+            f"the first {name} after installing", first, f"{first - bare:.2f} s more than importing torch"
+        )
+
+
+def against_xtb(load: Load) -> Iterator[Row]:
+    yield _against("one pair, xtb --dipro", rivals.xtb_pair, load)
+
+
+def against_dft(load: Load) -> Iterator[Row]:
+    yield _against("one pair, orbml label", partial(rivals.dft_pair, device=load.device), load)
+
+
+def _against(work: str, time_pair: Callable[[Atoms, Atoms], float], load: Load) -> Row:
+    pair = _closest_pair(load)
+    theirs = time_pair(*pair)
+    alone = _time_one_coupling(*pair)
+    in_frame = seconds(load.build, load.device) / len(load.builder.build(load.frame).pairs)
+    return Row(
+        work, theirs, f"{theirs / alone:,.0f} get_couplings, or {theirs / in_frame:,.0f} pairs of a build"
+    )
+
+
+def _time_one_coupling(a: Atoms, b: Atoms) -> float:
     calculator = CouplingCalculator()
     positions = Vibrating(b.positions, "cpu")
+    b = b.copy()
 
     def couple() -> None:
         b.positions = positions()
         calculator.get_coupling(a, b)
 
-    yield Row("one get_coupling, CPU", seconds(couple, "cpu"))
-    scripts = "import torch", _FIRST_RESULT.format(numbers=a.numbers.tolist(), positions=a.positions.tolist())
-    bare, first = (
-        seconds(partial(subprocess.run, [sys.executable, "-c", s], check=True), "cpu") for s in scripts
-    )
-    yield Row("start-up and a first coupling", first, f"{first - bare:.2f} s more than importing torch")
-
-
-def against_xtb(load: Load) -> Iterator[Row]:
-    yield Row("one pair, xtb --dipro", rivals.xtb_pair(*_closest_pair(load)))
-
-
-def against_dft(load: Load) -> Iterator[Row]:
-    yield Row("one pair, orbml label", rivals.dft_pair(*_closest_pair(load), load.device))
+    return seconds(couple, "cpu")
 
 
 def _closest_pair(load: Load) -> tuple[Atoms, Atoms]:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from ase_orbml.cli import input_options
 
-PARTS = ("build", "paper", "openmm", "scaling", "memory", "single", "xtb", "dft")
-SMALLEST_FRAME = 500
+PARTS = ("build", "paper", "openmm", "scaling", "memory", "single", "first", "xtb", "dft")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("frame", type=Path, nargs="?", help="default: a melt of 500 naphthalenes, made here")
+    parser.add_argument("--material", metavar="NAME", help="a frame made here in its place, such as rubrene")
     parser.add_argument("--device", default="cpu", help="cpu (default) or cuda")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="default: all")
     parser.add_argument(
@@ -22,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="+",
         default=[],
         metavar="FILE",
-        help=f"more frames to time a build of; crystals are repeated to {SMALLEST_FRAME} molecules or more",
+        help="frames to time beside the force field, in place of its own materials; crystals are repeated",
     )
     parser.add_argument(
         "--steps", type=int, default=1000, help="builds to watch the memory for (default: 1000)"
@@ -33,21 +33,27 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     import torch
 
-    from ase_orbml.bench import suite
+    from ase_orbml.bench import materials, suite
     from ase_orbml.devices import resolve_device
     from ase_orbml.md import naphthalene_melt
-    from ase_orbml.structure.molecules import find_topology
 
     device = resolve_device(args.device)
-    frame = next(input_options.frames_from(args.frame, args)) if args.frame else naphthalene_melt()
+    if args.frame:
+        frame = next(input_options.frames_from(args.frame, args))
+    else:
+        frame = suite.enlarged(materials.packed(args.material)) if args.material else naphthalene_melt()
+    given = [(path.name, suite.enlarged(next(input_options.frames_from(path, args)))) for path in args.also]
     load = suite.Load(frame, device)
     parts: dict[str, Callable[[suite.Load], Iterator[suite.Row]]] = {
-        "build": partial(suite.whole_build, name=args.frame.name if args.frame else "naphthalene melt"),
+        "build": partial(
+            suite.whole_build, name=args.frame.name if args.frame else args.material or "naphthalene melt"
+        ),
         "paper": suite.against_the_paper,
-        "openmm": suite.against_a_force_field,
+        "openmm": lambda _: suite.in_force_field_steps(given or suite.material_frames(), device),
         "scaling": suite.scaling,
         "memory": partial(suite.long_run, steps=args.steps),
         "single": suite.single_pair,
+        "first": suite.first_results,
         "xtb": suite.against_xtb,
         "dft": suite.against_dft,
     }
@@ -61,12 +67,5 @@ def run(args: Namespace) -> None:
             print(f"{name} was skipped: {error}", flush=True)
 
     print(f"{torch.get_num_threads()} threads" if device == "cpu" else torch.cuda.get_device_name(device))
-    for name in args.only:
+    for name in dict.fromkeys([*args.only, *["openmm"] * bool(given)]):
         show(name, parts[name](load))
-    for path in args.also:
-        frame = next(input_options.frames_from(path, args))
-        cells = SMALLEST_FRAME / find_topology(frame).n_molecules
-        repeats = [1, 1, 1]
-        while frame.pbc.all() and math.prod(repeats) < cells:
-            repeats[(frame.cell.lengths() * repeats).argmin()] += 1
-        show(path.name, suite.whole_build(suite.Load(frame.repeat(repeats), device), path.name))

@@ -1,12 +1,14 @@
 """Thole's induced dipoles, solved self-consistently with Ewald sums. Units are e and Å, without COULOMB."""
 
+import math
+
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
-from scipy.special import erfc
 
 from ase_orbml.environment.ewald import COULOMB, SHARPNESS, CoulombSum
 from ase_orbml.environment.medium import Medium
 from ase_orbml.environment.mesh_loops import compiled
+from ase_orbml.environment.near_pairs import NearPairs, arm
 
 # Thole's exponential damping, which keeps neighbouring dipoles from running away.
 DAMPING = 0.39
@@ -32,18 +34,10 @@ class InducedDipoles:
         self.lattice = lattice
         self.coulomb = coulomb or CoulombSum(medium.pieces)
         self.coulomb.move(whole, lattice)
-        self._pairs, arms, cutoff = self.coulomb.near_pairs()
+        pairs, wrapped, cutoff = self.coulomb.near()
         self._sharpness = SHARPNESS / cutoff
         self._sizes = np.sqrt(medium.polarizabilities)
-        r = np.linalg.norm(arms, axis=1)
-        reach = DAMPING * r**3 / self._sizes[self._pairs].prod(1)
-        damped = np.exp(-np.minimum(reach, 50))
-        gaussian = 2 * self._sharpness / np.sqrt(np.pi) * np.exp(-((self._sharpness * r) ** 2))
-        first = (erfc(self._sharpness * r) / r + gaussian) / r**2
-        second = (3 * first + 2 * self._sharpness**2 * gaussian) / r**2
-        # Per pair: the arm, and the factors of 1/r³ and 3/r⁵ that the mesh does not hold.
-        terms = first - damped / r**3, second - 3 * (1 + reach) * damped / r**5
-        self._near = np.column_stack([arms, *terms]).astype(np.float32)
+        self._near = pairs, wrapped, _pair_terms(pairs, wrapped, cutoff, self._sizes)
 
     def field_of(self, charges: np.ndarray) -> np.ndarray:
         """(n, 3) of the other pieces' charges."""
@@ -63,7 +57,7 @@ class InducedDipoles:
         def stiffness(scaled: np.ndarray) -> np.ndarray:
             dipoles = roots * scaled.reshape(-1, 3)
             own = on_itself * dipoles - self.coulomb.smooth_gradient(dipoles)
-            _add_dipole_fields(self._pairs, self._near, dipoles, own)
+            _add_dipole_fields(*self._near, dipoles, own)
             return scaled - (roots * own).ravel()
 
         operator = LinearOperator((field.size, field.size), stiffness, dtype=float)
@@ -94,38 +88,66 @@ class InducedDipoles:
     def _between(self, charges: np.ndarray, dipoles: np.ndarray) -> np.ndarray:
         """(n, 4) the dipoles' potential and the charges' field, less the mesh's part and each piece's own."""
         out = np.zeros((len(charges), 4))
-        _add_near(self._pairs, self._near, charges, dipoles, out)
+        _add_near(*self._near, charges, dipoles, out)
         for atoms in self.medium.pieces:
             _remove_own(self.whole, self._sizes, atoms, charges, dipoles, out)
         return out
 
 
 @compiled
-def _add_dipole_fields(pairs: np.ndarray, near: np.ndarray, dipoles: np.ndarray, out: np.ndarray) -> None:
-    for pair in range(len(pairs)):
-        for side in range(2):
-            here, there = pairs[pair, side], pairs[pair, 1 - side]
-            along = 0.0
+def _pair_terms(pairs: NearPairs, wrapped: np.ndarray, cutoff: float, sizes: np.ndarray) -> np.ndarray:
+    """(p, 2) the factors of 1/r³ and 3/r⁵ that the mesh does not hold."""
+    sharpness = SHARPNESS / cutoff
+    terms = np.zeros((len(pairs.partners), 2), np.float32)
+    for i in range(len(wrapped)):
+        for row in range(pairs.starts[i], pairs.starts[i + 1]):
+            x, y, z = arm(pairs, wrapped, i, row)
+            r = np.sqrt(x * x + y * y + z * z)
+            if r < cutoff:
+                reach = DAMPING * r**3 / (sizes[i] * sizes[pairs.partners[row]])
+                damped = np.exp(-min(reach, 50))
+                gaussian = 2 * sharpness / np.sqrt(np.pi) * np.exp(-((sharpness * r) ** 2))
+                first = (math.erfc(sharpness * r) / r + gaussian) / r**2
+                second = (3 * first + 2 * sharpness**2 * gaussian) / r**2
+                terms[row, 0] = first - damped / r**3
+                terms[row, 1] = second - 3 * (1 + reach) * damped / r**5
+    return terms
+
+
+@compiled
+def _add_dipole_fields(
+    pairs: NearPairs, wrapped: np.ndarray, terms: np.ndarray, dipoles: np.ndarray, out: np.ndarray
+) -> None:
+    for i in range(len(wrapped)):
+        for row in range(pairs.starts[i], pairs.starts[i + 1]):
+            j = pairs.partners[row]
+            d = arm(pairs, wrapped, i, row)
+            of_i = terms[row, 1] * (d[0] * dipoles[i, 0] + d[1] * dipoles[i, 1] + d[2] * dipoles[i, 2])
+            of_j = terms[row, 1] * (d[0] * dipoles[j, 0] + d[1] * dipoles[j, 1] + d[2] * dipoles[j, 2])
             for axis in range(3):
-                along += near[pair, axis] * dipoles[there, axis]
-            for axis in range(3):
-                out[here, axis] += (
-                    near[pair, 4] * along * near[pair, axis] - near[pair, 3] * dipoles[there, axis]
-                )
+                out[i, axis] += of_j * d[axis] - terms[row, 0] * dipoles[j, axis]
+                out[j, axis] += of_i * d[axis] - terms[row, 0] * dipoles[i, axis]
 
 
 @compiled
 def _add_near(
-    pairs: np.ndarray, near: np.ndarray, charges: np.ndarray, dipoles: np.ndarray, out: np.ndarray
+    pairs: NearPairs,
+    wrapped: np.ndarray,
+    terms: np.ndarray,
+    charges: np.ndarray,
+    dipoles: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    for pair in range(len(pairs)):
-        i, j = pairs[pair, 0], pairs[pair, 1]
-        for axis in range(3):
-            pull = near[pair, 3] * near[pair, axis]
-            out[j, 0] += pull * dipoles[i, axis]
-            out[i, 0] -= pull * dipoles[j, axis]
-            out[j, 1 + axis] += pull * charges[i]
-            out[i, 1 + axis] -= pull * charges[j]
+    for i in range(len(wrapped)):
+        for row in range(pairs.starts[i], pairs.starts[i + 1]):
+            j = pairs.partners[row]
+            d = arm(pairs, wrapped, i, row)
+            for axis in range(3):
+                pull = terms[row, 0] * d[axis]
+                out[j, 0] += pull * dipoles[i, axis]
+                out[i, 0] -= pull * dipoles[j, axis]
+                out[j, 1 + axis] += pull * charges[i]
+                out[i, 1 + axis] -= pull * charges[j]
 
 
 @compiled

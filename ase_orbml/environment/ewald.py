@@ -11,9 +11,9 @@ import numpy as np
 from ase import units
 from scipy import fft, special
 from scipy.linalg import null_space
-from vesin import NeighborList
 
 from ase_orbml.environment import mesh_loops as loops
+from ase_orbml.environment.near_pairs import NearPairs, near_pairs
 
 COULOMB = units.Hartree * units.Bohr  # eV Å
 FINEST_SPACING = 1.1
@@ -41,7 +41,7 @@ class CoulombSum:
         elif ((positions - self._listed) ** 2).sum(1).max() > (SKIN * self._mesh.spacing / 2) ** 2:
             self._list_pairs(positions)
         self._positions = positions
-        self._splines = loops.splines(positions @ self._mesh.to_nodes, self._mesh.shape)
+        self._points = positions @ self._mesh.to_nodes
 
     def potential(self, charges: np.ndarray) -> np.ndarray:
         """At each atom, in V."""
@@ -54,47 +54,34 @@ class CoulombSum:
 
     def smooth_potential(self, sources: np.ndarray) -> np.ndarray:
         """The mesh's part for (n,) charges or (n, 3) dipoles, each atom's own included, in e/Å."""
-        corners, weights, _ = self._splines
-        return loops.gather(corners, weights, self._on_mesh(sources))
+        return loops.gather(self._points, self._on_mesh(sources))[:, 0]
 
     def smooth_gradient(self, sources: np.ndarray) -> np.ndarray:
         """(n, 3), of that."""
-        field = self._on_mesh(sources)
-        smooth = np.column_stack([loops.gather(self._splines[0], along, field) for along in self._slopes])
-        return smooth @ self._mesh.to_nodes.T
+        return loops.gather(self._points, self._on_mesh(sources))[:, 1:] @ self._mesh.to_nodes.T
 
-    def near_pairs(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """The (p, 2) atoms within the cutoff, the (p, 3) arms from first to second, and that cutoff."""
-        arms = self._positions[self._pairs[:, 1]] - self._positions[self._pairs[:, 0]] + self._offsets
-        near = np.einsum("px,px->p", arms, arms) < self._mesh.cutoff**2
-        return self._pairs[near], arms[near], self._mesh.cutoff
-
-    @property
-    def _slopes(self) -> list[np.ndarray]:
-        """The splines' derivatives along each axis of the mesh."""
-        _, weights, slopes = self._splines
-        return [np.where(axis[:, None, None], slopes, weights) for axis in np.eye(3, dtype=bool)]
+    def near(self) -> tuple[NearPairs, np.ndarray, float]:
+        """The pairs that may be within the cutoff, the (n, 3) positions that they join, and that cutoff."""
+        return self._pairs, self._positions - self._pairs.homes, self._mesh.cutoff
 
     def _on_mesh(self, sources: np.ndarray) -> np.ndarray:
-        """The smooth part of the potential. Meshes carry a periodic rim, so that the loops need not wrap."""
-        mesh = self._mesh
-        corners, weights, _ = self._splines
-        rim = loops.ORDER - 1
-        density = np.zeros(mesh.shape + rim)
-        if sources.ndim == 1:
-            loops.spread(corners, weights, sources, density)
-        else:
-            for along, component in zip(self._slopes, (sources @ mesh.to_nodes).T):
-                loops.spread(corners, along, component.copy(), density)
+        """The smooth part of the potential, with a rim."""
+        waves = fft.rfftn(self._density(sources))
+        waves *= self._mesh.kernel
+        return np.pad(fft.irfftn(waves, self._mesh.shape, overwrite_x=True), (0, loops.RIM), mode="wrap")
+
+    def _density(self, sources: np.ndarray) -> np.ndarray:
+        density = np.zeros(self._mesh.shape + loops.RIM)
+        columns = sources.reshape(-1, 1) if sources.ndim == 1 else sources @ self._mesh.to_nodes
+        loops.spread(self._points, columns, density)
         for _axis in range(3):
-            density[:rim] += density[-rim:]
-            density = density[:-rim].transpose(1, 2, 0)
-        return np.pad(fft.irfftn(fft.rfftn(density) * mesh.kernel, density.shape), (0, rim), mode="wrap")
+            density[: loops.RIM] += density[-loops.RIM :]
+            density = density[: -loops.RIM].transpose(1, 2, 0)
+        return density
 
     def _from_pairs(self, charges: np.ndarray, columns: int) -> np.ndarray:
-        mesh = self._mesh
         out = np.zeros((len(charges), columns))
-        loops.add_near(self._positions, self._pairs, self._offsets, mesh.cutoff, mesh.smooth, charges, out)
+        loops.add_near(*self.near(), self._mesh.smooth, charges, out)
         for atoms in self.molecules:
             loops.remove_own(self._positions, atoms, charges, out)
         return out
@@ -102,10 +89,7 @@ class CoulombSum:
     def _list_pairs(self, positions: np.ndarray) -> None:
         # The padded box is wide enough to be searched as a periodic one.
         mesh = self._mesh
-        search = NeighborList(cutoff=mesh.cutoff + SKIN * mesh.spacing, full_list=False)
-        pairs, shifts = search.compute(points=positions, box=mesh.box, periodic=True, quantities="PS")
-        self._pairs = pairs.astype(np.uint32)
-        self._offsets = shifts.astype(float) @ mesh.box
+        self._pairs = near_pairs(positions, mesh.box, mesh.cutoff + SKIN * mesh.spacing)
         self._listed = positions.copy()
 
 
@@ -155,7 +139,9 @@ class _Mesh:
         kernel = 4 * np.pi / square * np.exp(-square / (4 * alpha**2))
         kernel *= _cut_short(len(self.open_axes), along * reach, across * reach)
 
-        at_nodes = loops.splines(np.zeros((1, 3)), self.shape)[1][0, 0]
+        one_charge = np.zeros([loops.ORDER] * 3)
+        loops.spread(np.zeros((1, 3)), np.ones((1, 1)), one_charge)
+        at_nodes = one_charge.sum((1, 2))
         phases = (np.exp(2j * np.pi * np.outer(f, np.arange(loops.ORDER))) for f in cycles)
         blur = np.einsum("a,b,c->abc", *(abs(phase @ at_nodes) ** 2 for phase in phases))
         return kernel / blur * abs(np.linalg.det(self.to_nodes))

@@ -1,66 +1,84 @@
 """The compiled loops of the particle-mesh sum. A row of `out` is a potential, and perhaps its gradient."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
+from ase_orbml.environment.near_pairs import NearPairs, arm
 from ase_orbml.jit import cached_jit
 
 ORDER = 6
+# Nodes that repeat the mesh's first ones, so that the loops need not wrap.
+RIM = ORDER - 1
 compiled = cached_jit(fastmath=True, nogil=True, error_model="numpy")
 
 
+@njit(inline="always", fastmath=True)
+def _splines(point: np.ndarray, mesh: np.ndarray, w: np.ndarray, slopes: np.ndarray) -> tuple[Any, Any, Any]:
+    """The first of the nodes of a point in mesh units. Fills in (3, ORDER) B-spline weights and slopes."""
+    for axis in range(3):
+        u = np.ceil(point[axis]) - point[axis]
+        for k in range(ORDER):
+            w[axis, k] = k == 0
+        for degree in range(1, ORDER):
+            if degree == ORDER - 1:
+                for k in range(ORDER):
+                    slopes[axis, k] = (w[axis, k - 1] if k else 0.0) - w[axis, k]
+            scale = 1 / degree
+            for k in range(degree, 0, -1):
+                w[axis, k] = ((u + k) * w[axis, k] + (degree + 1 - u - k) * w[axis, k - 1]) * scale
+            w[axis, 0] *= u * scale
+    return (
+        np.uint64(int(np.ceil(point[0])) % (mesh.shape[0] - RIM)),
+        np.uint64(int(np.ceil(point[1])) % (mesh.shape[1] - RIM)),
+        np.uint64(int(np.ceil(point[2])) % (mesh.shape[2] - RIM)),
+    )
+
+
 @compiled
-def splines(points: np.ndarray, shape: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For points in mesh units: the first of their nodes, and (3, n, ORDER) B-spline weights and slopes."""
-    corners = np.empty((len(points), 3), np.uint64)
-    weights = np.zeros((3, len(points), ORDER))
-    slopes = np.empty((3, len(points), ORDER))
+def spread(points: np.ndarray, sources: np.ndarray, mesh: np.ndarray) -> None:
+    """Add (n, 1) charges or (n, 3) dipoles, in mesh units, to a mesh with a rim."""
+    w = np.empty((3, ORDER))
+    slopes = np.empty((3, ORDER))
     for atom in range(len(points)):
-        for axis in range(3):
-            ceiling = np.ceil(points[atom, axis])
-            corners[atom, axis] = int(ceiling) % shape[axis]
-            u = ceiling - points[atom, axis]
-            w = weights[axis, atom]
-            w[0] = 1
-            for degree in range(1, ORDER):
-                if degree == ORDER - 1:
-                    for k in range(ORDER):
-                        slopes[axis, atom, k] = (w[k - 1] if k else 0.0) - w[k]
-                scale = 1 / degree
-                for k in range(degree, 0, -1):
-                    w[k] = ((u + k) * w[k] + (degree + 1 - u - k) * w[k - 1]) * scale
-                w[0] *= u * scale
-    return corners, weights, slopes
+        i, j, k = _splines(points[atom], mesh, w, slopes)
+        for a in range(ORDER):
+            for b in range(ORDER):
+                share = sources[atom, 0] * w[0, a] * w[1, b]
+                along_z = 0.0
+                if sources.shape[1] == 3:
+                    share = (
+                        sources[atom, 0] * slopes[0, a] * w[1, b] + sources[atom, 1] * w[0, a] * slopes[1, b]
+                    )
+                    along_z = sources[atom, 2] * w[0, a] * w[1, b]
+                for c in range(ORDER):
+                    node = i + np.uint64(a), j + np.uint64(b), k + np.uint64(c)
+                    mesh[node] += share * w[2, c] + along_z * slopes[2, c]
 
 
 @compiled
-def spread(corners: np.ndarray, weights: np.ndarray, charges: np.ndarray, mesh: np.ndarray) -> None:
-    x, y, z = weights[0], weights[1], weights[2]
-    for atom in range(len(corners)):
-        i, j, k = corners[atom, 0], corners[atom, 1], corners[atom, 2]
+def gather(points: np.ndarray, mesh: np.ndarray) -> np.ndarray:
+    """(n, 4) a mesh's values at the points, and its slopes in mesh units."""
+    w = np.empty((3, ORDER))
+    slopes = np.empty((3, ORDER))
+    out = np.empty((len(points), 4))
+    for atom in range(len(points)):
+        i, j, k = _splines(points[atom], mesh, w, slopes)
+        value = by_x = by_y = by_z = 0.0
         for a in range(ORDER):
             for b in range(ORDER):
-                share = charges[atom] * x[atom, a] * y[atom, b]
+                line = line_by_z = 0.0
                 for c in range(ORDER):
-                    mesh[i + np.uint64(a), j + np.uint64(b), k + np.uint64(c)] += share * z[atom, c]
-
-
-@compiled
-def gather(corners: np.ndarray, weights: np.ndarray, mesh: np.ndarray) -> np.ndarray:
-    x, y, z = weights[0], weights[1], weights[2]
-    values = np.zeros(len(corners))
-    line = np.empty(ORDER)
-    for atom in range(len(corners)):
-        i, j, k = corners[atom, 0], corners[atom, 1], corners[atom, 2]
-        line[:] = 0
-        for a in range(ORDER):
-            for b in range(ORDER):
-                share = x[atom, a] * y[atom, b]
-                for c in range(ORDER):
-                    line[c] += share * mesh[i + np.uint64(a), j + np.uint64(b), k + np.uint64(c)]
-        for c in range(ORDER):
-            values[atom] += line[c] * z[atom, c]
-    return values
+                    node = mesh[i + np.uint64(a), j + np.uint64(b), k + np.uint64(c)]
+                    line += w[2, c] * node
+                    line_by_z += slopes[2, c] * node
+                value += w[0, a] * w[1, b] * line
+                by_x += slopes[0, a] * w[1, b] * line
+                by_y += w[0, a] * slopes[1, b] * line
+                by_z += w[0, a] * w[1, b] * line_by_z
+        out[atom, 0], out[atom, 1], out[atom, 2], out[atom, 3] = value, by_x, by_y, by_z
+    return out
 
 
 @njit(inline="always", fastmath=True)
@@ -87,9 +105,8 @@ def _add_pair(
 
 @compiled
 def add_near(
-    positions: np.ndarray,
-    pairs: np.ndarray,
-    offsets: np.ndarray,
+    pairs: NearPairs,
+    wrapped: np.ndarray,
     cutoff: float,
     smooth: tuple[float, ...],
     charges: np.ndarray,
@@ -97,24 +114,22 @@ def add_near(
 ) -> None:
     """1/r minus what the mesh holds of it, which is the polynomial `smooth` in (r / cutoff)²."""
     scale = 1 / cutoff**2
-    for pair in range(len(pairs)):
-        i, j = pairs[pair, 0], pairs[pair, 1]
-        x = positions[j, 0] - positions[i, 0] + offsets[pair, 0]
-        y = positions[j, 1] - positions[i, 1] + offsets[pair, 1]
-        z = positions[j, 2] - positions[i, 2] + offsets[pair, 2]
-        square = x * x + y * y + z * z
-        reduced = square * scale
-        inverse = 1 / np.sqrt(square)
-        value = 0.0
-        slope = 0.0
-        for coefficient in smooth:
-            slope = slope * reduced + value
-            value = value * reduced + coefficient
-        # A factor instead of a branch, which the processor could not predict.
-        inside = reduced < 1
-        value = inside * (inverse - value)
-        slope = inside * (-(inverse**3) - 2 * scale * slope)
-        _add_pair(i, j, x, y, z, value, slope, charges, out)
+    for i in range(len(wrapped)):
+        for row in range(pairs.starts[i], pairs.starts[i + 1]):
+            x, y, z = arm(pairs, wrapped, i, row)
+            square = x * x + y * y + z * z
+            reduced = square * scale
+            inverse = 1 / np.sqrt(square)
+            value = 0.0
+            slope = 0.0
+            for coefficient in smooth:
+                slope = slope * reduced + value
+                value = value * reduced + coefficient
+            # A factor instead of a branch, which the processor could not predict.
+            inside = reduced < 1
+            value = inside * (inverse - value)
+            slope = inside * (-(inverse**3) - 2 * scale * slope)
+            _add_pair(i, pairs.partners[row], x, y, z, value, slope, charges, out)
 
 
 @compiled

@@ -22,6 +22,7 @@ from samples import (
 from scipy.sparse import csr_matrix
 
 from ase_orbml import HamiltonianBuilder
+from ase_orbml.bench.materials import packed
 from ase_orbml.md import naphthalene_crystal
 
 BENZENE = "c1ccccc1"
@@ -37,6 +38,10 @@ CASES = {
         dict(cut="c-!@c", bonded="omit"),
     ),
     "a chain, coupled through its bonds": (lambda: polythiophene(2, endless=True), dict(cut="auto")),
+    "branched molecules of several pieces": (
+        lambda: packed("rubrene"),
+        dict(carrier="electron", orbitals=2),
+    ),
     "several orbitals": (lambda: crystal(BENZENE, THIOPHENE), dict(orbitals=3)),
 }
 
@@ -60,7 +65,7 @@ def test_energies_couplings_and_forces_equal_the_reference(case, rng):
 
 
 @pytest.mark.filterwarnings("ignore::ase_orbml.models.coupling.model.UnfamiliarMoleculeWarning")
-def test_a_molecule_too_large_for_lanes_equals_the_reference(rng):
+def test_a_long_chain_equals_the_reference(rng):
     chain = polythiophene(12)
     frame = rattled(chain + moved(chain, [0.5, 0.3, 3.8]), rng, 0.01)
     options = dict(orbitals=1, molecules=np.repeat([0, 1], len(chain)))

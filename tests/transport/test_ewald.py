@@ -3,8 +3,10 @@ from itertools import product
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
+from vesin import NeighborList
 
 from ase_orbml.environment.ewald import COULOMB, CoulombSum
+from ase_orbml.environment.near_pairs import near_pairs
 
 CELL = Rotation.from_rotvec((0.3, -0.5, 0.2)).apply([(11.0, 0, 0), (3.0, 10.0, 0), (-2.0, 1.0, 12.0)])
 
@@ -58,3 +60,16 @@ def test_the_gradient_is_that_of_the_energy_and_survives_long_moves(periodic):
     assert (charges[:, None] * coulomb.gradient(charges) * step).sum() == pytest.approx(change, rel=1e-5)
     coulomb = CoulombSum([molecules])
     assert energy(positions) == pytest.approx(kept, abs=2e-3)
+
+
+@pytest.mark.parametrize("size", [0.3, 1, 4])
+def test_near_pairs_are_those_of_a_general_neighbour_list(size, rng):
+    box = size * (6 * np.eye(3) + rng.normal(size=(3, 3)))
+    positions = rng.uniform(-2, 3, (int(20 * size**1.5) + 1, 3)) @ box
+    pairs = near_pairs(positions, box, 5.0)
+    wrapped = positions - pairs.homes
+    own = np.repeat(np.arange(len(positions)), np.diff(pairs.starts))
+    found = np.linalg.norm(wrapped[pairs.partners] - wrapped[own] + pairs.offsets[pairs.images], axis=1)
+    (expected,) = NeighborList(cutoff=5.0, full_list=False).compute(positions, box, True, "d")
+    assert len(expected) > 20
+    np.testing.assert_allclose(np.sort(found), np.sort(expected), atol=1e-9)

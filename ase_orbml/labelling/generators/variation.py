@@ -4,6 +4,8 @@ import numpy as np
 from rdkit import Chem, rdBase
 from rdkit.Chem import rdDistGeom, rdForceFieldHelpers
 
+# Atoms. A larger molecule embeds only from random coordinates.
+_MOST_FROM_DISTANCES = 120
 # (SMARTS of one atom, the elements that may replace it)
 _SWAPS = [
     (Chem.MolFromSmarts(pattern), elements)
@@ -40,7 +42,9 @@ def embed(molecule: Chem.Mol, rng: np.random.Generator) -> tuple[np.ndarray, np.
     """(numbers, positions) of one random conformer, relaxed by MMFF94 or else UFF. Hydrogens come last."""
     molecule = Chem.AddHs(molecule)
     with rdBase.BlockLogs():
-        if rdDistGeom.EmbedMolecule(molecule, maxAttempts=5, randomSeed=int(rng.integers(2**31))) < 0:
+        seed = int(rng.integers(2**31))
+        is_large = molecule.GetNumAtoms() > _MOST_FROM_DISTANCES
+        if rdDistGeom.EmbedMolecule(molecule, maxAttempts=5, randomSeed=seed, useRandomCoords=is_large) < 0:
             raise ValueError(f"no conformer was found for {Chem.MolToSmiles(molecule)}")
         if rdForceFieldHelpers.MMFFHasAllMoleculeParams(molecule):
             rdForceFieldHelpers.MMFFOptimizeMolecule(molecule, maxIters=120)
