@@ -32,7 +32,7 @@ class InducedDipoles:
         self.medium = medium
         self.whole = whole
         self.lattice = lattice
-        self.coulomb = coulomb or CoulombSum(medium.pieces)
+        self.coulomb = coulomb or CoulombSum(medium.pieces, skin=0)
         self.coulomb.move(whole, lattice)
         pairs, wrapped, cutoff = self.coulomb.near()
         self._sharpness = SHARPNESS / cutoff

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ase_orbml.environment.ewald import CoulombSum
+from ase_orbml.environment.ewald import SKIN, CoulombSum
 from ase_orbml.environment.medium import Medium
 from ase_orbml.environment.polarization import Polarization, per_site
 from ase_orbml.environment.site_energies import group_means
@@ -37,7 +37,8 @@ class ElectrostaticShift:
         self.cloud = cloud
         self.induced: Polarization | None = None
         self.dielectric: float | None = None
-        self._sum = CoulombSum(medium.pieces)
+        # Dipoles keep more of each pair, and cost far more than listing the pairs anew.
+        self._sum = CoulombSum(medium.pieces, skin=SKIN if polarization == "none" else 0)
         self._share = 1.0
         self._offsets = np.zeros(topology.n_molecules)
         if polarization == "none":
@@ -54,6 +55,7 @@ class ElectrostaticShift:
         missing = (1 - share) * self.energies(positions, cell) + self._polarised(full, whole)
         self._offsets = group_means(species, missing)
         self._share = share
+        self._sum = CoulombSum(medium.pieces)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_sum": copy(self._sum)}

@@ -27,9 +27,13 @@ SHARPNESS = 2.7
 
 
 class CoulombSum:
-    """`molecules` holds, per species, the (copies, n) atoms that do not feel each other."""
+    """`molecules` holds, per species, the (copies, n) atoms that do not feel each other.
 
-    def __init__(self, molecules: Sequence[np.ndarray]) -> None:
+    With a `skin`, in mesh spacings, the list of pairs is longer and serves for several MD steps.
+    """
+
+    def __init__(self, molecules: Sequence[np.ndarray], skin: float = SKIN) -> None:
+        self.skin = skin
         self.molecules = molecules
         self._mesh: Any = None
 
@@ -38,7 +42,7 @@ class CoulombSum:
         if self._mesh is None or not self._mesh.fits(positions, lattice):
             self._mesh = _Mesh(positions, lattice)
             self._list_pairs(positions)
-        elif ((positions - self._listed) ** 2).sum(1).max() > (SKIN * self._mesh.spacing / 2) ** 2:
+        elif ((positions - self._listed) ** 2).sum(1).max() > (self.skin * self._mesh.spacing / 2) ** 2:
             self._list_pairs(positions)
         self._positions = positions
         self._points = positions @ self._mesh.to_nodes
@@ -89,7 +93,7 @@ class CoulombSum:
     def _list_pairs(self, positions: np.ndarray) -> None:
         # The padded box is wide enough to be searched as a periodic one.
         mesh = self._mesh
-        self._pairs = near_pairs(positions, mesh.box, mesh.cutoff + SKIN * mesh.spacing)
+        self._pairs = near_pairs(positions, mesh.box, mesh.cutoff + self.skin * mesh.spacing)
         self._listed = positions.copy()
 
 
