@@ -167,6 +167,20 @@ class CouplingCalculator(ModelCalculator):
             raise ValueError("a Coulomb-matrix model has no orbitals")
         return self._model.frontier(atoms)
 
+    def get_uncertainty(self, atoms: Atoms) -> float:
+        """How far off a species' couplings are expected to be. It depends on the bond graph alone.
+
+        Args:
+            atoms: one neutral closed-shell molecule, in Å.
+
+        Returns:
+            The mean error against DFT over the mean |V|, such as 0.08. NaN for a model with no estimate.
+
+        Raises:
+            ValueError: the model cannot describe the molecule.
+        """
+        return self._model.relative_error(atoms) if isinstance(self._model, LooseMolecules) else np.nan
+
     def observe(self, dynamics: Any, *, interval: int = 1) -> None:
         """Update `atoms.info` along a run, in which each species keeps its number of orbitals.
 

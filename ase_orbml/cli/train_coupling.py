@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import fields, replace
 from pathlib import Path
 
+import numpy as np
 from tqdm import tqdm
 
 from ase_orbml.cli.options import add_output
@@ -30,12 +31,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     require("pyscf", "labels")
+    from ase_orbml.data.molecules import MoleculeSet
     from ase_orbml.data.pairs import PairSet
     from ase_orbml.models.coupling.model import SHIPPED
     from ase_orbml.training.coupling.fit import FINE_TUNING, Settings, fit
 
     options = tomllib.loads(args.config.read_text("utf-8-sig")) if args.config else {}
     paths = [args.config.parent / name for name in options.pop("labels", [])] + args.labels
+    local = [args.config.parent / name for name in options.pop("local_levels", [])]
+    left_out = tuple(options.pop("leave_out", []))
     if unknown := options.keys() - {field.name for field in fields(Settings)}:
         raise ValueError(f"{args.config} has unknown settings: {', '.join(sorted(unknown))}")
     if not paths:
@@ -45,10 +49,20 @@ def run(args: Namespace) -> None:
     settings = replace(FINE_TUNING if args.start else Settings(), **options)
     start = SHIPPED if args.start == "shipped" else args.start
     checkpoint = Path(f"{args.output}.progress")
-    check_new(args.output, args.overwrite, [*paths, *filter(None, [start])])
+    check_new(args.output, args.overwrite, [*paths, *local, *filter(None, [start])])
     sets = [PairSet.read(path) for path in paths]
+    local_levels = [
+        data.select(np.array([not name.startswith(left_out) for name in data.columns["id"]]))
+        for data in map(MoleculeSet.read, local)
+    ]
     model = fit(
-        sets, start=start, settings=settings, checkpoint=checkpoint, device=args.device, report=tqdm.write
+        sets,
+        local_levels=local_levels,
+        start=start,
+        settings=settings,
+        checkpoint=checkpoint,
+        device=args.device,
+        report=tqdm.write,
     )
     model.write(args.output)
     checkpoint.unlink(missing_ok=True)

@@ -58,6 +58,7 @@ class HamiltonianBuilder:
 
     Attributes:
         topology: the molecules that were found, grouped by species.
+        uncertainties: for each of `topology.groups`, as `CouplingCalculator.get_uncertainty` gives it.
         options: those that decide the Hamiltonians, by name. "model" says whether one was given.
 
     Raises:
@@ -108,9 +109,11 @@ class HamiltonianBuilder:
                 f"sites {first} and {second} are bonded or bridged through atoms {i} and {j}, which "
                 'bonded="refuse" forbids. bonded="omit" builds the through-space couplings alone'
             )
+        trained = load_model(model)
         self._system = self._unscaled = make_system(
-            frame, self.topology, load_model(model), carrier, orbitals, scale, self.cutoff, bonded == "couple"
+            frame, self.topology, trained, carrier, orbitals, scale, self.cutoff, bonded == "couple"
         )
+        self.uncertainties = [trained.relative_error(own.species, carrier) for own in self.topology.groups]
         self.options: dict[str, Any] = {
             "carrier": carrier,
             "orbitals": orbitals,

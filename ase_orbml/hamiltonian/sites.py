@@ -56,6 +56,8 @@ def with_gains(system: System, gains: np.ndarray, rests: np.ndarray) -> System:
         own = part.template
         level = own.direction * rest
         shift = float(level + float(gain) * (own.shift - level))
-        template = own._replace(onsite=gain * own.onsite, hopping=gain * own.hopping, shift=shift)
+        template = own._replace(
+            onsite=gain * own.onsite, charges=gain * own.charges, hopping=gain * own.hopping, shift=shift
+        )
         parts.append(replace(part, template=template, guess=float(gain) * part.guess))
     return replace(system, parts=tuple(parts))

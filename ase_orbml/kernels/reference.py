@@ -20,6 +20,8 @@ SWITCH_WIDTH = 0.5
 # Radial functions between (s, outer p . arm, inner p . arm) of two atoms, then between their two p vectors.
 ALONG_TERMS = 9
 ACROSS_TERMS = 4
+# Å. Each atom's charge is a cloud of about this size. Nearer effects are part of the atoms' own levels.
+SOFTENING = 2.0
 # For each of an atom's seven amplitudes, its shell: s, outer p or inner p.
 SHELL_OF_AMPLITUDE = [0, 1, 1, 1, 2, 2, 2]
 # For each of an atom's four basis functions, its level: s or p.
@@ -53,6 +55,7 @@ class Parameters:
     """What the network says about some species. A block is five Slater-Koster numbers: see `blocks`.
 
     onsite: (molecules, n, 2) s and p levels.
+    charges: (molecules, n) in eV Å. Their potential adds to those levels: see `potentials`.
     hopping: (e, 2, 5, 2) the block towards the edge's far atom and the block on its own atom, each as
         x * (a + b * (x - 1)) with x = (typical length / length)².
     gains: (carriers, molecules, n, 3) of an atom's own coefficients in its s, outer and inner amplitudes.
@@ -61,6 +64,7 @@ class Parameters:
     """
 
     onsite: Tensor
+    charges: Tensor
     hopping: Tensor
     gains: Tensor
     mixing: Tensor
@@ -93,8 +97,16 @@ def edge_geometry(layout: Layout, positions: Tensor) -> tuple[Tensor, Tensor]:
     return arms / lengths[:, None], lengths
 
 
-def hamiltonians(layout: Layout, parameters: Parameters, unit: Tensor, lengths: Tensor) -> Tensor:
-    """(molecules, size, size), from the result of `edge_geometry`."""
+def potentials(charges: Tensor, positions: Tensor) -> Tensor:
+    """(molecules, n) an electron's energy at each atom, among its own molecule's charges."""
+    squared = (positions[:, :, None] - positions[:, None]).square().sum(3)
+    return ((squared + SOFTENING**2).rsqrt() @ charges[..., None])[..., 0]
+
+
+def hamiltonians(
+    layout: Layout, parameters: Parameters, positions: Tensor, unit: Tensor, lengths: Tensor
+) -> Tensor:
+    """(molecules, size, size), from (molecules, n, 3) positions and their `edge_geometry`."""
     n_molecules, n, _ = layout.slots.shape
     # One more row and column take the terms of basis functions that are absent.
     width = layout.size + 1
@@ -110,7 +122,8 @@ def hamiltonians(layout: Layout, parameters: Parameters, unit: Tensor, lengths: 
     matrix = terms.new_zeros(n_molecules * width**2).index_add(0, places.flatten(), terms.flatten())
 
     padding = _PADDING_LEVEL + _PADDING_SPACING * torch.arange(width, dtype=terms.dtype, device=terms.device)
-    levels = parameters.onsite[..., _LEVEL_OF_SLOT].flatten(1)
+    onsite = parameters.onsite + potentials(parameters.charges, positions)[..., None]
+    levels = onsite[..., _LEVEL_OF_SLOT].flatten(1)
     diagonal = padding.expand(n_molecules, -1).scatter(1, layout.slots.flatten(1), levels)
     return (matrix.view(n_molecules, width, width) + torch.diag_embed(diagonal))[:, :-1, :-1]
 

@@ -49,6 +49,7 @@ class Template(NamedTuple):
     edge_classes: np.ndarray
     lengths: np.ndarray
     onsite: np.ndarray
+    charges: np.ndarray
     hopping: np.ndarray
     gains: np.ndarray
     mixing: np.ndarray

@@ -219,11 +219,14 @@ def survey(template: Template, copies: np.ndarray, windows: Sequence[float]) -> 
     classes = template.edge_classes
     spectra = []
     for whole in copies:
-        unit, lengths = reference.edge_geometry(layout, _double(whole)[None])
+        positions = _double(whole)[None]
+        unit, lengths = reference.edge_geometry(layout, positions)
         inverse = 1 / to_host(lengths)
         mean = (np.bincount(classes, inverse) / np.bincount(classes))[classes]
         evened = _double(1 / np.where(abs(inverse - mean) < SAME_EDGE * mean, mean, inverse))
-        spectra.append(torch.linalg.eigvalsh(reference.hamiltonians(layout, parameters, unit, evened))[0])
+        spectra.append(
+            torch.linalg.eigvalsh(reference.hamiltonians(layout, parameters, positions, unit, evened))[0]
+        )
     own_side = to_host(torch.stack(spectra))[:, template.frontier :: template.direction]
     depths = abs(own_side - own_side[:, :1])
     return own_side[:, 0], (depths[:, :, None] < np.array(windows)).sum(1)
@@ -258,7 +261,7 @@ def _solve_molecule(part: Part, whole: Tensor, previous: np.ndarray | None, diab
     template = part.template
     layout, parameters = _unpack(template)
     unit, lengths = reference.edge_geometry(layout, whole[None])
-    matrix = reference.hamiltonians(layout, parameters, unit, lengths)
+    matrix = reference.hamiltonians(layout, parameters, whole[None], unit, lengths)
     _, vectors = reference.eigenstates(matrix, torch.tensor(part.levels)[None], DEGENERATE)
     frozen = vectors.detach()
     if diabatic:
@@ -292,6 +295,7 @@ def _unpack(template: Template) -> tuple[reference.Layout, reference.Parameters]
     )
     parameters = reference.Parameters(
         onsite=_double(template.onsite)[None],
+        charges=_double(template.charges)[None],
         hopping=_double(template.hopping),
         gains=_double(template.gains)[None, None],
         mixing=_double(template.mixing)[None],

@@ -14,8 +14,8 @@ from safetensors.numpy import save
 
 from ase_orbml.output import replacing
 
-# Format 2 gives coupling models more elements and through-bond functions: see coupling/growth.py.
-FORMAT = 2
+# Formats 2 and 3 give coupling models more weights: see coupling/growth.py.
+FORMAT = 3
 WEIGHTS = Path(__file__).parent / "weights"
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from ase_orbml import CouplingCalculator
 from ase_orbml.data.pairs import PairSet
 from ase_orbml.training.coupling.checks import compare_rows
 from ase_orbml.training.coupling.evaluation import SMALL, predictors
@@ -32,3 +33,14 @@ def test_the_advertised_errors_in_mev_hold(name, carrier, signs, pairs, mae, lar
     assert 1000 * found.errors.mean() < MARGIN * mae
     assert 1000 * found.errors.max() < MARGIN * largest
     assert found.sign_accuracy(SMALL) >= right_signs
+
+
+@pytest.mark.filterwarnings("ignore::ase_orbml.models.coupling.model.UnfamiliarMoleculeWarning")
+@pytest.mark.parametrize("carrier", ["hole", "electron"])
+@pytest.mark.parametrize("name", ["melt", "species", "crystals"])
+def test_the_error_estimate_is_right_within_a_factor_of_two(name, carrier):
+    rows = pair_rows([PairSet.read(LABELS / f"{name}.npz")], carrier, "test")
+    calculator = CouplingCalculator(carrier=carrier, orbitals=1)
+    sizes = abs(rows.couplings)
+    expected = sizes @ [sum(map(calculator.get_uncertainty, dimer)) / 2 for dimer in rows.dimers]
+    assert 0.5 < abs(abs(calculator.get_couplings(rows.dimers)) - sizes).sum() / expected < 2

@@ -1,15 +1,20 @@
 """The shipped coupling model: against DFT, and its signs and degeneracies."""
 
+import warnings
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from ase import Atoms
 from ase.build import molecule
+from rdkit import Chem
+from rdkit.Chem import rdDistGeom
 from samples import NAPHTHALENE, THIOPHENE, crystal, from_smiles, moved, rattled, rotated, shuffled, wrapped
 
 from ase_orbml import CouplingCalculator, HamiltonianBuilder
+from ase_orbml.bench.materials import MATERIALS
 from ase_orbml.data.pairs import PairSet
 from ase_orbml.kernels import reference
 from ase_orbml.models.coupling.batch import collate
@@ -19,6 +24,12 @@ from ase_orbml.structure.single import single_molecule
 
 LABELS = Path(__file__).parents[2] / "labels" / "couplings"
 TRIPHENYLENE = "c1ccc2c(c1)c1ccccc1c1ccccc21"
+
+Y6 = (
+    "Cc1c(/C=C2\\C(=O)c3cc(F)c(F)cc3C2=C(C#N)C#N)sc2c1sc1c3c4nsnc4c4c5sc6c(C)c(/C=C7\\C(=O)c8cc(F)c(F)cc8"
+    "C7=C(C#N)C#N)sc6c5n(C)c4c3n(C)c21"
+)
+CZIPN = "N#Cc1c({0})c(C#N)c({0})c({0})c1{0}".format("-n2c3ccccc3c3ccccc32")
 
 
 def stacked(atoms, gap=3.6):
@@ -143,9 +154,27 @@ def test_scale_multiplies_couplings_and_leaves_site_energies():
     assert CouplingCalculator(scale=2).get_coupling(*pair) == 2 * CouplingCalculator().get_coupling(*pair)
 
 
-def test_unfamiliar_bonding_is_pointed_out():
-    with pytest.warns(UnfamiliarMoleculeWarning, match=r"Si\(Cl,Cl,Cl,Cl\).*fine-tune"):
-        CouplingCalculator().get_orbitals(from_smiles("Cl[Si](Cl)(Cl)Cl"))
+@pytest.mark.parametrize(
+    ("smiles", "doubt"),
+    [
+        ("Cl[Si](Cl)(Cl)Cl", r"Si\(Cl,Cl,Cl,Cl\)"),
+        ("[O-]c1ccc(cc1)-[n+]1ccccc1", "zwitterionic"),
+        ("c1ccccc1C=C=C=Cc1ccccc1", "cumulated"),
+    ],
+)
+def test_unfamiliar_bonding_is_pointed_out(smiles, doubt):
+    with pytest.warns(UnfamiliarMoleculeWarning, match=f"{doubt}.*fine-tune"):
+        CouplingCalculator().get_orbitals(from_smiles(smiles))
+
+
+@pytest.mark.parametrize("smiles", [MATERIALS["ITIC"], Y6, CZIPN], ids=["ITIC", "Y6", "4CzIPN"])
+def test_large_materials_are_familiar(smiles):
+    molecule = Chem.AddHs(Chem.MolFromSmiles(smiles))
+    numbers = np.array([atom.GetAtomicNum() for atom in molecule.GetAtoms()])
+    rdDistGeom.EmbedMolecule(molecule, randomSeed=1, useRandomCoords=True)
+    with warnings.catch_warnings(action="error"):
+        error = CouplingCalculator().get_uncertainty(Atoms(numbers, molecule.GetConformer().GetPositions()))
+    assert CouplingCalculator().get_uncertainty(from_smiles("c1ccc2ccccc2c1")) < error < 0.2
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,10 @@ import pytest
 
 from ase_orbml import CouplingCalculator
 from ase_orbml.cli.main import main
+from ase_orbml.data.molecules import MoleculeSet
 from ase_orbml.data.pairs import PairSet
 from ase_orbml.labelling.generators.ring_systems import random_dimers
+from ase_orbml.models.file import ModelFile
 from ase_orbml.structure.dimers import split_dimer
 from ase_orbml.training.coupling import fit as coupling
 from ase_orbml.training.coupling.batches import training_rows
@@ -61,6 +63,39 @@ def test_a_killed_run_resumes_to_the_same_weights(few, tmp_path, monkeypatch):
     assert len(calls) == whole.meta["provenance"][-1]["steps"] + 1
     for name, array in whole.arrays.items():
         np.testing.assert_allclose(resumed.arrays[name], array, atol=1e-6)
+
+
+def test_local_levels_teach_the_charges_and_left_out_rows_teach_nothing(few, tmp_path):
+    few.write(tmp_path / "labels.npz")
+    local = MoleculeSet.read(MELT.parents[1] / "orbitals" / "large.npz").select(np.arange(6))
+    local.write(tmp_path / "local.npz")
+    (tmp_path / "recipe.toml").write_text(
+        f'labels = ["labels.npz"]\nlocal_levels = ["local.npz"]\nleave_out = ["{local.columns["id"][0]}"]\n'
+        "epochs = 2\nwidth = 32\nlayers = 1\nenergy_weight = 0\ncoupling_weight = 0\n"
+    )
+    assert (
+        main(
+            [
+                "train",
+                "coupling",
+                "--config",
+                str(tmp_path / "recipe.toml"),
+                "-o",
+                str(tmp_path / "m.safetensors"),
+            ]
+        )
+        == 0
+    )
+    taught = ModelFile.read(tmp_path / "m.safetensors")
+    plain = coupling.fit(
+        [few], settings=coupling.Settings(epochs=2, width=32, layers=1, energy_weight=0, coupling_weight=0)
+    )
+    assert taught.meta["provenance"][-1]["local_levels"] == [5]
+    assert taught.arrays.keys() == plain.arrays.keys()
+    assert not np.allclose(taught.arrays["out_charge"], plain.arrays["out_charge"], atol=1e-6)
+    assert np.isnan(
+        CouplingCalculator(model=tmp_path / "m.safetensors").get_uncertainty(few.dimer(few.pairs[0])[0])
+    )
 
 
 def test_fine_tuning_follows_new_labels(few, tmp_path):

@@ -101,7 +101,7 @@ class CpuEngine(HostEngine):
         sites = empty_sites(self._layout)
         for k, (part, plan, site_of) in enumerate(zip(self.system.parts, self._plans, self.sites)):
             group = part.group
-            found.append(empty_copies(*group.atoms.shape, part.n_orbitals))
+            found.append(empty_copies(len(group.atoms), group.atoms.shape[1], part.n_orbitals))
             previous = _NO_SIGNATURES if self.signatures is None else self.signatures[k]
             species = part.template, plan, self._layout
             inputs = frame, box.lattice, group.atoms, group.fixed_lengths, part.guess, site_of, previous

@@ -27,6 +27,7 @@ from ase_orbml.kernels.cpu.lanes import (
 from ase_orbml.kernels.cpu.matrix import (
     assemble,
     edge_block,
+    inverse_root,
     load_positions,
     measure_edges,
     sandwiched,
@@ -46,7 +47,7 @@ from ase_orbml.kernels.cpu.pairs import (
 )
 from ase_orbml.kernels.cpu.pieces import Layout, Sites, meetings
 from ase_orbml.kernels.cpu.plans import RECORD, Plan
-from ase_orbml.kernels.reference import RANGE
+from ase_orbml.kernels.reference import RANGE, SOFTENING
 from ase_orbml.kernels.system import DEGENERATE, Template
 
 
@@ -243,6 +244,20 @@ def _pull_matrix(t: Template, edges: Value, z: Value, c: Value, on_x: Value) -> 
         _pull_edge(t, edges, e, turning, lengthening, on_x)
 
 
+@leaf
+def _pull_potentials(t: Template, x: Value, densities: Value, on_x: Value) -> None:
+    """Add the derivative of the atoms' potentials, each times its density."""
+    for i in range(len(t.elements)):
+        own = vector(on_x, 3 * i)
+        for j in range(i + 1, len(t.elements)):
+            arm = difference(vector(x, 3 * j), vector(x, 3 * i))
+            inverse = inverse_root(dot(arm, arm) + SOFTENING**2)
+            pull = (densities[i] * t.charges[j] + densities[j] * t.charges[i]) * inverse * inverse * inverse
+            own = plus(own, pull, arm)
+            accumulate(on_x, 3 * j, scaled(0 - pull, arm))
+        on_x[3 * i], on_x[3 * i + 1], on_x[3 * i + 2] = own
+
+
 @entry
 def pull_orbitals(
     t: Template,
@@ -273,8 +288,10 @@ def pull_orbitals(
     for first in range(start, stop, WIDTH):
         used = min(WIDTH, stop - first)
         on_x = aligned(3 * n, np.float64)
-        edges = measure_edges(t, load_positions(copies.local[:stop], first))
-        assemble(t, plan.elimination, edges, matrix)
+        x = load_positions(copies.local[:stop], first)
+        edges = measure_edges(t, x)
+        densities = lanes(aligned(n, np.float64))
+        assemble(t, plan.elimination, x, edges, matrix)
         vectors = lanes(copies.vectors)[first // WIDTH]
         levels = lanes(copies.levels)[first // WIDTH]
         for m in range(count):
@@ -298,6 +315,9 @@ def pull_orbitals(
                 for j in range(4 * n):
                     z[j] += within[other] * vectors[other, j]
             _pull_matrix(t, edges, z, vectors[m], lanes(on_x))
+            for j in range(4 * n):
+                densities[j // 4] += z[j] * vectors[m, j]
+        _pull_potentials(t, x, densities, lanes(on_x))
         for k in range(used):
             for j in range(3 * n):
                 out[first + k, j // 3, j % 3] = lane(lanes(on_x)[j], k)

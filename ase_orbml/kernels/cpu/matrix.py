@@ -24,7 +24,15 @@ from ase_orbml.kernels.cpu.lanes import (
     vector,
 )
 from ase_orbml.kernels.cpu.plans import Elimination
+from ase_orbml.kernels.reference import SOFTENING
 from ase_orbml.kernels.system import Template
+
+
+@inline
+def inverse_root(squared: Value) -> Value:
+    """A Newton step is cheaper than a double root."""
+    rough = double(1 / sqrt(single(squared)))
+    return rough * (1.5 - 0.5 * squared * rough * rough)
 
 
 @inline
@@ -80,20 +88,26 @@ def measure_edges(t: Template, x: Value) -> Value:
     for e in range(len(t.edges)):
         arm = difference(vector(x, 3 * t.edges[e, 1]), vector(x, 3 * t.edges[e, 0]))
         squared = dot(arm, arm)
-        inverse = double(1 / sqrt(single(squared)))
-        inverse *= 1.5 - 0.5 * squared * inverse * inverse  # A Newton step is cheaper than a double root.
+        inverse = inverse_root(squared)
         edges[4 * e], edges[4 * e + 1], edges[4 * e + 2] = scaled(inverse, arm)
         edges[4 * e + 3] = inverse
     return edges
 
 
 @leaf
-def assemble(t: Template, plan: Elimination, edges: Value, a: Value) -> None:
+def assemble(t: Template, plan: Elimination, positions: Value, edges: Value, a: Value) -> None:
     for k in range(plan.size):
         a[k] = double(0)
+    # Each atom's first element gathers its potential from the atoms before it.
     for atom in range(len(t.elements)):
+        potential = a[plan.panels[atom]] + t.charges[atom] / SOFTENING
+        for other in range(atom + 1, len(t.elements)):
+            arm = difference(vector(positions, 3 * other), vector(positions, 3 * atom))
+            inverse = inverse_root(dot(arm, arm) + SOFTENING**2)
+            potential += t.charges[other] * inverse
+            a[plan.panels[other]] += t.charges[atom] * inverse
         for k in range(4 if atom < t.n_heavy else 1):
-            a[plan.panels[atom] + 5 * k] = double(t.onsite[atom, min(k, 1)])
+            a[plan.panels[atom] + 5 * k] = potential + t.onsite[atom, min(k, 1)]
     for e in range(len(t.edges)):
         i = t.edges[e, 0]
         x = stretch(t, edges, e)

@@ -210,7 +210,7 @@ def find_orbitals(
         if not _is_sound(t, x, copies.stretches[first : first + used]):
             return False
         edges = measure_edges(t, x)
-        assemble(t, plan.elimination, edges, matrix)
+        assemble(t, plan.elimination, x, edges, matrix)
         level = double(guess)
         for m in range(k_orbitals):
             level = eigenvector(

@@ -21,7 +21,8 @@ def survey(t: Template, plan: Elimination, local: Value, windows: Value) -> Valu
     matrix = lanes(aligned(plan.size, np.float64))
     work = solver_work(t, plan, 1)
     for first in range(0, len(local), WIDTH):
-        edges = measure_edges(t, load_positions(local, first))
+        x = load_positions(local, first)
+        edges = measure_edges(t, x)
         sums = lanes(aligned(len(t.edges), np.float64))
         members = np.zeros(len(t.edges))
         for e in range(len(t.edges)):
@@ -31,7 +32,7 @@ def survey(t: Template, plan: Elimination, local: Value, windows: Value) -> Valu
             own = edges[4 * e + 3]
             mean = sums[t.edge_classes[e]] / members[t.edge_classes[e]]
             edges[4 * e + 3] = if_less((own - mean) * (own - mean), SAME_EDGE**2 * mean * mean, mean, own)
-        assemble(t, plan, edges, matrix)
+        assemble(t, plan, x, edges, matrix)
         guess = double(_USUAL_LEVELS[int(t.direction > 0)] - t.shift)
         level = eigenvector(t, plan, matrix, guess, np.intp(0), work)
         for w in range(len(windows)):

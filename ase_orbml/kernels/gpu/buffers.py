@@ -24,6 +24,7 @@ class Species(NamedTuple):
     watched: Tensor
     lengths: Tensor
     onsite: Tensor
+    charges: Tensor
     hopping: Tensor
     gains: Tensor
     mixing: Tensor
@@ -172,7 +173,7 @@ def upload_species(part: Part, site_of: np.ndarray, device: str) -> tuple[Specie
     edges_of = np.full((n, _power_of_two(max(16, column.max() + 1))), -1)
     edges_of[own[order], column] = order
     whole = t.parents.clip(0), t.edges, edges_of, t.frames, np.argsort(t.anchors), t.watched
-    single = t.lengths, t.onsite, t.hopping, t.gains, t.mixing
+    single = t.lengths, t.onsite, t.charges, t.hopping, t.gains, t.mixing
     arrays = [
         *(a.astype(np.int32) for a in whole),
         *(a.astype(np.float32) for a in single),

@@ -31,6 +31,7 @@ from ase_orbml.kernels.gpu.vectors import (
     scaled,
     single,
     slot,
+    soft_arms,
     stretch,
     summed,
 )
@@ -210,6 +211,25 @@ def _pull_matrix(t: Value, local: Value, z: Value, c: Value, on_whole: Value) ->
 
 
 @triton.jit
+def _density_and_charge(t: Value, z: Value, c: Value, atom: Value) -> Value:
+    s, p = coefficients(z, atom, t.n_heavy, atom < t.n)
+    other_s, other_p = coefficients(c, atom, t.n_heavy, atom < t.n)
+    return s * other_s + dot(p, other_p), tl.load(t.charges + atom, atom < t.n, 0)
+
+
+@triton.jit
+def _pull_potentials(t: Value, local: Value, z: Value, c: Value, on_whole: Value, N: tl.constexpr) -> None:
+    other = tl.arange(0, N)
+    densities, charges = _density_and_charge(t, z, c, other)
+    for first in range(0, t.n, 8):
+        atom = first + tl.arange(0, 8)
+        density, charge = _density_and_charge(t, z, c, atom)
+        arm, inverse = soft_arms(t, local, atom, other)
+        both = density[:, None] * charges[None, :] + charge[:, None] * densities[None, :]
+        add3(on_whole + 3 * atom, 1, summed(scaled(both * inverse * inverse * inverse, arm), 1), atom < t.n)
+
+
+@triton.jit
 def pull_orbitals(
     t: Value,
     work: Value,
@@ -258,6 +278,7 @@ def pull_orbitals(
         tl.store(on_c + index, sign * reflect(matrix, z, t.size, True, S), index < t.size)
         tl.debug_barrier()
         _pull_matrix(t, local, on_c, c, on_whole)
+        _pull_potentials(t, local, on_c, c, on_whole, N)
     tl.debug_barrier()
 
     atom = tl.arange(0, N)

@@ -26,6 +26,7 @@ from ase_orbml.kernels.gpu.vectors import (
     scaled,
     single,
     slot,
+    soft_arms,
     stepped,
     store3,
     stretch,
@@ -95,18 +96,21 @@ def _element(block: Value, unit: Value, ROW: tl.constexpr, COLUMN: tl.constexpr)
 
 
 @triton.jit
-def _assemble(t: Value, local: Value, matrix: Value, D: tl.constexpr) -> None:
+def _assemble(t: Value, local: Value, matrix: Value, N: tl.constexpr, D: tl.constexpr) -> None:
     """Tiles of atoms by the D edges that each may have."""
     for first in range(0, t.size * t.size, 1024):
         at = first + tl.arange(0, 1024)
         tl.store(matrix + at, 0.0, at < t.size * t.size)
     tl.debug_barrier()
+    other = tl.arange(0, N)
+    charges = tl.load(t.charges + other, other < t.n, 0)
     for first in range(0, t.n, 128 // D):
         atom = first + tl.arange(0, 128 // D)
         e = tl.load(t.edges_of + atom[:, None] * D + tl.arange(0, D)[None, :], atom[:, None] < t.n, -1)
         i, j, unit, inverse = measure_edge(t, local, e, e >= 0)
         x = stretch(t, e, inverse, e >= 0)
         top = slot(atom, t.n_heavy)
+        potential = tl.sum(charges[None, :] * soft_arms(t, local, atom, other)[1], 1)
         far = edge_block(t, e, 0, x, x * (x - 1), e >= 0)
         own = edge_block(t, e, 1, x, x * (x - 1), e >= 0)
         for row in tl.static_range(4):
@@ -116,7 +120,7 @@ def _assemble(t: Value, local: Value, matrix: Value, D: tl.constexpr) -> None:
                 tl.store(at_far, _element(far, unit, row, column), exists)
                 value = tl.sum(_element(own, unit, row, column), 1)
                 if row == column:
-                    value += tl.load(t.onsite + 2 * atom + (1 if row else 0), atom < t.n, 0)
+                    value += potential + tl.load(t.onsite + 2 * atom + (1 if row else 0), atom < t.n, 0)
                 tl.store(
                     matrix + (top + row) * t.size + top + column,
                     value,
@@ -216,7 +220,7 @@ def find_orbitals(
         tl.store(status + UNSOUND, 1)
     else:
         tl.atomic_max(status + RADIUS, tl.ceil(radius * 1024).to(tl.int64), sem="relaxed")
-        _assemble(t, local, matrix, D)
+        _assemble(t, local, matrix, N, D)
         tridiagonalise(matrix, tridiagonal, work.coefficients + copy * t.n_orbitals * t.size, t.size, S)
         for m in range(t.n_orbitals):
             orbital = copy * t.n_orbitals + m

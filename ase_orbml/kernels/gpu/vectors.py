@@ -5,6 +5,10 @@ from typing import TYPE_CHECKING, Any
 import triton
 import triton.language as tl
 
+from ase_orbml.kernels import reference
+
+SOFTENING = tl.constexpr(reference.SOFTENING)
+
 # A tensor, a pointer, or a tuple of them. Triton's compiler accepts only its own types in annotations.
 if TYPE_CHECKING:
     Value = Any
@@ -112,6 +116,14 @@ def measure_edge(t: Value, local: Value, e: Value, mask: Value) -> Value:
     arm = single(difference(read3(local + 3 * j, 1), read3(local + 3 * i, 1)))
     inverse = 1 / tl.sqrt(dot(arm, arm))
     return i, j, scaled(inverse, arm), inverse
+
+
+@triton.jit
+def soft_arms(t: Value, local: Value, atom: Value, other: Value) -> Value:
+    """From each `atom` to each `other`: the arm, and its inverse length as `reference.potentials` has it."""
+    own = read3(local + 3 * tl.minimum(atom, t.n - 1)[:, None], 1)
+    arm = single(difference(read3(local + 3 * tl.minimum(other, t.n - 1)[None, :], 1), own))
+    return arm, 1 / tl.sqrt(dot(arm, arm) + SOFTENING * SOFTENING)
 
 
 @triton.jit

@@ -55,10 +55,10 @@ def _twist(molecule: Chem.Mol, spread: float, rng: np.random.Generator) -> None:
     """Turn each single bond outside a ring by about `spread` degrees."""
     conformer = molecule.GetConformer()
     by_bond = {frozenset(atoms[1:3]): atoms for atoms in molecule.GetSubstructMatches(_TORSION)}
-    for atoms in by_bond.values():
+    for i, j, k, m in by_bond.values():
         before = conformer.GetPositions()
-        angle = rdMolTransforms.GetDihedralDeg(conformer, *atoms) + rng.normal(0, spread)
-        rdMolTransforms.SetDihedralDeg(conformer, *atoms, angle)
+        angle = rdMolTransforms.GetDihedralDeg(conformer, i, j, k, m) + rng.normal(0, spread)
+        rdMolTransforms.SetDihedralDeg(conformer, i, j, k, m, angle)
         after = conformer.GetPositions()
         if (cdist(after, after) < np.minimum(cdist(before, before) - 0.3, _CROWDED)).any():
             conformer.SetPositions(before)

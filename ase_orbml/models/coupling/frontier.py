@@ -131,6 +131,12 @@ class LooseMolecules:
             exponents=EXPONENTS[part.template.elements],
         )
 
+    def relative_error(self, molecule: Atoms) -> float:
+        species, _ = single_molecule(molecule, label="the molecule")
+        # For its warning.
+        self.model.template(species, self._carrier_of(0), "the molecule")
+        return self.model.relative_error(species, self.carrier)
+
     def _carrier_of(self, molecule: int) -> str:
         """Molecules A and B take turns."""
         return CARRIERS[molecule % 2] if self.carrier == HOMO_LUMO else self.carrier

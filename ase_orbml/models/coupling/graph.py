@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from ase.data import chemical_symbols, covalent_radii
+from ase.data import covalent_radii
 
 from ase_orbml.models.coupling.elements import VALENCE_ELECTRONS, element_rows
 from ase_orbml.models.coupling.hueckel import PiSystem, solve_hueckel
@@ -97,15 +97,6 @@ def make_graph(species: Species) -> Graph:
         n_conjugated=int(pi.conjugated.sum()),
         multiplicities=pi.multiplicities if _has_high_axis(species, pi) else np.ones(2, np.int64),
     )
-
-
-def environments(species: Species) -> set[str]:
-    """Each heavy atom's element and its neighbours', such as "S(C,C)". A hydrogen counts as a carbon."""
-    symbols = [chemical_symbols[z] for z in species.numbers]
-    around: list[list[str]] = [[] for _ in symbols]
-    for i, j in [*species.bonds, *species.bonds[:, ::-1]]:
-        around[i].append("C" if symbols[j] == "H" else symbols[j])
-    return {f"{own}({','.join(sorted(others))})" for own, others in zip(symbols, around) if own != "H"}
 
 
 def _edges(numbers: np.ndarray, distances: np.ndarray) -> np.ndarray:

@@ -43,6 +43,9 @@ TEXTBOOK_SLOPE = 0.3
 # Atoms two or three bonds apart interact far less than bonded ones.
 UNBONDED_SCALE = 0.35
 
+# eV Å: 0.03 e for each unit of output.
+CHARGE_SCALE = 0.432
+
 # Neighbours only correct an atom's amplitudes, so their share is small.
 MIXING_SCALE = 0.1
 # Only labelled pairs train the contact table, and they are fewer than the orbitals' values.
@@ -76,6 +79,26 @@ class AtomHead(nn.Module):
         mean_shift = (shifts * batch.mask[..., None]).sum(1) / batch.mask.sum(1, keepdim=True)
         shifts = atoms.new_tensor(TEXTBOOK_SHIFTS) + LEVEL_SCALE * mean_shift
         return onsite, gains, shifts.T
+
+
+class ChargeHead(nn.Module):
+    """Each atom's charge, as the sum of what its bonds move. So every part of a molecule is nearly neutral.
+
+    Args:
+        width: features per edge.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.readout = empty_weights(width)
+
+    def forward(self, edges: Tensor, batch: GraphBatch) -> Tensor:
+        """`Parameters.charges`, from (e, width) features."""
+        bonds = slice(batch.layout.n_bonds)
+        pulled = CHARGE_SCALE * edges[bonds] @ self.readout
+        moved = pulled - pulled.index_select(0, batch.reverse[bonds])
+        charges = moved.new_zeros(batch.mask.numel()).index_add(0, batch.layout.edges[bonds, 0], moved)
+        return charges.view_as(batch.mask)
 
 
 class HoppingHead(nn.Module):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cache
 from numbers import Integral, Real
 from statistics import median_high
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,8 @@ import torch
 from ase_orbml.kernels.system import Template
 from ase_orbml.models.coupling.batch import collate
 from ase_orbml.models.coupling.engines import survey_levels
-from ase_orbml.models.coupling.graph import CARRIERS, environments, make_graph
+from ase_orbml.models.coupling.familiarity import doubts, expected_error
+from ase_orbml.models.coupling.graph import CARRIERS, make_graph
 from ase_orbml.models.coupling.growth import grown
 from ase_orbml.models.coupling.network import CouplingNetwork
 from ase_orbml.models.coupling.template import make_template
@@ -41,6 +42,14 @@ class UnfamiliarMoleculeWarning(UserWarning):
     """The molecule is unlike the model's training set, so its couplings are less certain."""
 
 
+class _Study(NamedTuple):
+    """What the model makes of one species. `templates` and `errors` are by carrier."""
+
+    templates: list[Template]
+    doubts: list[str]
+    errors: np.ndarray
+
+
 class CouplingModel:
     """The network of a model file, which remembers its answer for each species."""
 
@@ -53,7 +62,7 @@ class CouplingModel:
         arrays = grown(file.arrays, {name: tuple(weights.shape) for name, weights in stored.items()})
         stored.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
         self._tables = np.ascontiguousarray(self.network.radial().numpy())
-        self._templates: dict[bytes, tuple[list[Template], str]] = {}
+        self._studies: dict[bytes, _Study] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple:
@@ -81,34 +90,37 @@ class CouplingModel:
 
     def template(self, species: Species, carrier: str, label: str) -> Template:
         """Warns if the species is unfamiliar."""
-        with self._lock:
-            if species.key not in self._templates:
-                if sum(len(known[0].edges) for known, _ in self._templates.values()) > _REMEMBERED_EDGES:
-                    self._templates.clear()
-                self._templates[species.key] = self._study(species, label)
-            templates, doubt = self._templates[species.key]
-        if doubt:
+        study = self._studied(species, label)
+        if study.doubts:
             message = (
-                f"{species.formula} is unlike the coupling model's training set: {doubt}. Check it against "
-                "DFT, or fine-tune with orbml sample, orbml label and orbml train coupling --start shipped"
+                f"{species.formula} is unlike the coupling model's training set: {'; '.join(study.doubts)}. "
+                "Check it against DFT, or fine-tune with orbml sample, orbml label and orbml train coupling "
+                "--start shipped"
             )
             warnings.warn(message, UnfamiliarMoleculeWarning, stacklevel=1)
-        return templates[CARRIERS.index(carrier)]
+        return study.templates[CARRIERS.index(carrier)]
 
-    def _study(self, species: Species, label: str) -> tuple[list[Template], str]:
+    def relative_error(self, species: Species, carrier: str) -> float:
+        """See `familiarity.expected_error`."""
+        errors = self._studied(species, "the molecule").errors
+        return float(errors.mean() if carrier == HOMO_LUMO else errors[CARRIERS.index(carrier)])
+
+    def _studied(self, species: Species, label: str) -> _Study:
+        with self._lock:
+            if species.key not in self._studies:
+                if sum(len(own.templates[0].edges) for own in self._studies.values()) > _REMEMBERED_EDGES:
+                    self._studies.clear()
+                self._studies[species.key] = self._study(species, label)
+            return self._studies[species.key]
+
+    def _study(self, species: Species, label: str) -> _Study:
         meta = self.file.meta
         check_elements(species.numbers, meta["elements"], label)
         graph = make_graph(species)
         with torch.autocast("cpu", enabled=False):
             parameters = self.network(collate([graph]))
-        doubts = []
-        if unseen := sorted(environments(species) - set(meta["environments"])):
-            doubts.append(f"no training molecule has the bonding {', '.join(unseen)}")
-        if graph.n_conjugated > meta["largest"]:
-            doubts.append(
-                f"it has {graph.n_conjugated} conjugated atoms, and they have {meta['largest']} at most"
-            )
-        return [make_template(species, graph, parameters, k) for k in range(len(CARRIERS))], "; ".join(doubts)
+        templates = [make_template(species, graph, parameters, k) for k in range(len(CARRIERS))]
+        return _Study(templates, doubts(species, graph, meta), expected_error(species, graph, meta))
 
 
 @cache

@@ -10,7 +10,7 @@ from ase_orbml.kernels.reference import Parameters
 from ase_orbml.models.coupling.batch import GraphBatch
 from ase_orbml.models.coupling.encoders import AtomEncoder, EdgeEncoder, empty_weights
 from ase_orbml.models.coupling.graph import CARRIERS
-from ase_orbml.models.coupling.heads import AtomHead, HoppingHead, MixingHead
+from ase_orbml.models.coupling.heads import AtomHead, ChargeHead, HoppingHead, MixingHead
 from ase_orbml.models.coupling.radial import THROUGH_BONDS, THROUGH_SPACE, CrossedFunctions, RadialFunctions
 
 # Of the encoders' first features. Below one, so that the residual updates start small.
@@ -25,6 +25,7 @@ _STORED_NAMES = {
     "edges.update": "edge_weight",
     "levels.readout": "out_atom",
     "levels.by_element": "table_atom",
+    "charges.readout": "out_charge",
     "hopping.readout": "out_hopping",
     "hopping.by_elements_and_steps": "table_hopping",
     "mixing.readout": "out_mixing",
@@ -52,7 +53,7 @@ class CouplingNetwork(nn.Module):
 
     Attributes:
         atoms, edges: encode the graph.
-        levels, hopping: the heads that give a molecule's Hamiltonian. `levels` also gives the gains.
+        levels, charges, hopping: the heads for a molecule's Hamiltonian. `levels` also gives the gains.
         mixing: the head that, with the gains, turns an eigenvector into amplitudes.
         radial: the functions through which two molecules' amplitudes couple.
         bonded: those for two sites that share a cut bond. crossed: those of a HOMO with a LUMO.
@@ -67,6 +68,7 @@ class CouplingNetwork(nn.Module):
         self.atoms = AtomEncoder(width, layers)
         self.edges = EdgeEncoder(width)
         self.levels = AtomHead(width)
+        self.charges = ChargeHead(width)
         self.hopping = HoppingHead(width)
         self.mixing = MixingHead(width)
         self.radial = RadialFunctions(THROUGH_SPACE)
@@ -80,6 +82,7 @@ class CouplingNetwork(nn.Module):
         onsite, gains, shifts = self.levels(atoms, batch)
         return Parameters(
             onsite=onsite,
+            charges=self.charges(edges, batch),
             hopping=self.hopping(edges, batch),
             gains=gains,
             mixing=self.mixing(edges, batch),

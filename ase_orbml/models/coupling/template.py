@@ -31,6 +31,7 @@ def make_template(species: Species, graph: Graph, parameters: Parameters, carrie
         edge_classes=_edge_classes(species, graph),
         lengths=graph.lengths,
         onsite=_single(parameters.onsite[0]),
+        charges=_single(parameters.charges[0]),
         hopping=_single(parameters.hopping),
         gains=_single(parameters.gains[carrier, 0]),
         mixing=_single(parameters.mixing[carrier]),

@@ -15,15 +15,17 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from ase_orbml.data.molecules import MoleculeSet
 from ase_orbml.data.pairs import PairSet
 from ase_orbml.devices import resolve_device
-from ase_orbml.models.coupling.graph import environments
+from ase_orbml.models.coupling.familiarity import count_surroundings, environments
 from ase_orbml.models.coupling.growth import untrained
 from ase_orbml.models.coupling.model import KIND, LEVEL_OF_THEORY, CouplingModel
 from ase_orbml.models.coupling.network import CouplingNetwork
 from ase_orbml.models.file import ModelFile
 from ase_orbml.training.checkpoint import Checkpoint
 from ase_orbml.training.coupling.batches import Batch, Dimer, Molecule, batches, held_out, training_rows
+from ase_orbml.training.coupling.local_levels import LocalLevels
 from ase_orbml.training.coupling.loss import losses, summarise
 from ase_orbml.training.muon import Muon
 
@@ -42,6 +44,7 @@ class Settings:
         weight_decay: on the encoders' matrices.
         energy_weight: of the levels' error in eV, beside the orbitals' relative error.
         coupling_weight: of the couplings' relative error, likewise.
+        local_weight: of the local levels' error in eV, likewise.
         softness: how far apart (eV) levels may mix when they are matched to DFT's, at the start and the end.
         width: features per atom of a new network. Fine-tuning keeps the starting model's.
         layers: its rounds of messages, likewise.
@@ -65,6 +68,7 @@ class Settings:
     weight_decay: float = 0.05
     energy_weight: float = 0.5
     coupling_weight: float = 1.5
+    local_weight: float = 4.0
     softness: tuple[float, float] = (0.8, 0.12)
     width: int = 96
     layers: int = 4
@@ -86,6 +90,7 @@ FINE_TUNING = Settings(epochs=60, batch_size=12, learning_rate=3e-4, weight_deca
 def fit(
     sets: Sequence[PairSet],
     *,
+    local_levels: Sequence[MoleculeSet] = (),
     start: str | os.PathLike[str] | None = None,
     settings: Settings | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -96,6 +101,7 @@ def fit(
 
     Args:
         sets: coupling labels.
+        local_levels: data sets with that atom column, which are a second task for the network.
         start: the path of a model to fine-tune.
         settings: None takes the defaults, or FINE_TUNING with `start`.
         checkpoint: where to keep the run's state. A run that finds its own goes on from there.
@@ -122,11 +128,16 @@ def fit(
         network = CouplingModel(earlier).network
     network.to(device).requires_grad_()
     stored = network.stored_weights()
-    optimiser = Muon(stored, 0 if settings.only_new else settings.weight_decay)
-    free = _free_weights(stored, earlier if settings.only_new else None)
+    local = LocalLevels(local_levels, network.width).to(device)
+    trained = nn.ParameterDict(
+        {**dict(stored.items()), **dict(local.named_parameters() if local_levels else ())}
+    )
+    optimiser = Muon(trained, 0 if settings.only_new else settings.weight_decay)
+    free = _free_weights(trained, earlier if settings.only_new else None)
     meta = _describe(network, molecules, dimers, settings, earlier)
+    meta["provenance"][-1]["local_levels"] = local.counts
     store = Checkpoint(None if checkpoint is None else Path(checkpoint), json.dumps(meta))
-    tensors = {**dict(stored.items()), **optimiser.state}
+    tensors = {**dict(trained.items()), **optimiser.state}
     counters = {"step": 0, "seconds": 0.0}
     store.restore(tensors, counters)
     step = int(counters["step"])
@@ -148,6 +159,9 @@ def fit(
             batch = train[np.random.default_rng([settings.seed, epoch]).permutation(len(train))[place]]
             terms, seen = losses(network, batch, wide * (narrow / wide) ** min(1, 3 * progress))
             loss = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
+            if local_levels:
+                draws = np.random.default_rng([settings.seed, epoch, place])
+                loss = loss + settings.local_weight * local.loss(network, draws)
             gradients = torch.autograd.grad(loss, optimiser.parameters)
             optimiser.step([own * mask for own, mask in zip(gradients, free)], torch.tensor(rate))
             step = step + 1
@@ -229,8 +243,10 @@ def _describe(
         "level": LEVEL_OF_THEORY,
         "elements": sorted({*before["elements"], *(int(z) for own in species for z in own.numbers)}),
         "environments": sorted(set(before["environments"]).union(*map(environments, species))),
+        "surroundings": count_surroundings(species, before.get("surroundings", {})),
         "through_bonds": before.get("through_bonds", False) or any(d.is_bonded for d in dimers),
         "homo_lumo": before.get("homo_lumo", False) or any(not d.is_bonded for d in dimers),
         "largest": max(before["largest"], *(m.graph.n_conjugated for m in molecules)),
+        **{name: before[name] for name in ["error_line"] if name in before},
         "provenance": [*before["provenance"], {**run, "settings": repr(asdict(settings))}],
     }

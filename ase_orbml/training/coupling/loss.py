@@ -118,7 +118,7 @@ def _solve(network: CouplingNetwork, batch: Batch, softness: float) -> list[_Lev
     rank = torch.arange(CANDIDATES, device=unit.device)
     indices = batch.n_occupied[:, None] + torch.cat([-1 - rank, rank])
     exists = (indices >= 0) & (indices < batch.n_basis[:, None])
-    matrices = reference.hamiltonians(layout, parameters, unit, lengths)
+    matrices = reference.hamiltonians(layout, parameters, batch.positions, unit, lengths)
     energies, vectors = reference.eigenstates(matrices, indices * exists, softness)
     coefficients = reference.atom_coefficients(layout, vectors)
     contact = network.mixing.contact(batch.graphs)
