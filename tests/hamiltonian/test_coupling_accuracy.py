@@ -18,12 +18,12 @@ MARGIN = 1.1
 @pytest.mark.parametrize(
     ("name", "carrier", "signs", "pairs", "mae", "largest", "right_signs"),
     [
-        ("melt", "hole", "fixed", 91, 0.96, 4.1, 1),
-        ("melt", "electron", "fixed", 91, 2.1, 13.6, 1),
-        ("species", "hole", "free", 64, 1.9, 18, 1),
-        ("species", "electron", "free", 64, 3.6, 31, 0.975),
-        ("crystals", "hole", "free", 16, 1.1, 3.0, 1),
-        ("crystals", "electron", "free", 16, 2.5, 20, 1),
+        ("melt", "hole", "fixed", 91, 0.89, 4.5, 1),
+        ("melt", "electron", "fixed", 91, 2.0, 13.0, 1),
+        ("species", "hole", "free", 64, 1.5, 16, 1),
+        ("species", "electron", "free", 64, 3.5, 29, 0.975),
+        ("crystals", "hole", "free", 16, 1.6, 5.2, 1),
+        ("crystals", "electron", "free", 16, 2.4, 13, 1),
     ],
 )
 def test_the_advertised_errors_in_mev_hold(name, carrier, signs, pairs, mae, largest, right_signs):

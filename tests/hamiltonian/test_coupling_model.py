@@ -174,7 +174,7 @@ def test_large_materials_are_familiar(smiles):
     rdDistGeom.EmbedMolecule(molecule, randomSeed=1, useRandomCoords=True)
     with warnings.catch_warnings(action="error"):
         error = CouplingCalculator().get_uncertainty(Atoms(numbers, molecule.GetConformer().GetPositions()))
-    assert CouplingCalculator().get_uncertainty(from_smiles("c1ccc2ccccc2c1")) < error < 0.2
+    assert CouplingCalculator().get_uncertainty(from_smiles("c1ccc2ccccc2c1")) < error < 0.5
 
 
 @pytest.mark.parametrize(

@@ -46,21 +46,26 @@ def count_surroundings(species: Iterable[Species], before: Mapping[str, int]) ->
     return dict(sorted(counts.items()))
 
 
-def novelty(species: Species, graph: Graph, counts: Mapping[str, int]) -> np.ndarray:
-    """(carriers,) from 0 to 1: how rare in training the surroundings are where the Hückel orbital lies."""
+def error_signals(species: Species, graph: Graph, counts: Mapping[str, int]) -> np.ndarray:
+    """(carriers, 4) in which the log of the error is linear.
+
+    The first two mark the carrier. The third, from 0 to 1, says how rare in training the surroundings are
+    where the Hückel orbital lies. The last grows with the conjugated system.
+    """
     seen = np.array([[counts.get(kind, 0) for kind in atom] for atom in _surroundings(species)])
     rarity = ((1 + seen) ** -0.5).reshape(-1, REACH).mean(1)
     # The floor speaks for saturated molecules, and for substituents on a node.
     weights = graph.frontier_weights[:, : graph.n_heavy] + 0.3 / max(graph.n_heavy, 1)
-    return weights @ rarity / np.maximum(weights.sum(1), 1e-9)
+    novelty = weights @ rarity / np.maximum(weights.sum(1), 1e-9)
+    size = np.log((graph.n_conjugated + 4) / 16)
+    return np.column_stack([np.eye(len(CARRIERS)), novelty, [size] * len(CARRIERS)])
 
 
 def expected_error(species: Species, graph: Graph, meta: Mapping[str, Any]) -> np.ndarray:
-    """(carriers,) the mean error of a species' couplings over their mean size. NaN if uncalibrated."""
+    """(carriers,) the mean error of a species' couplings over their usual size. NaN if uncalibrated."""
     if "error_line" not in meta:
         return np.full(len(CARRIERS), np.nan)
-    logs, slope = meta["error_line"]
-    return np.exp(np.array(logs) + slope * novelty(species, graph, meta["surroundings"]))
+    return np.exp(error_signals(species, graph, meta["surroundings"]) @ meta["error_line"])
 
 
 def _name(species: Species) -> str:
