@@ -14,7 +14,7 @@ if not torch.cuda.is_available():
 @pytest.fixture(scope="session", autouse=True)
 def compiled_kernels():
     """With an empty cache, small jobs would otherwise test the reference against itself."""
-    from ase_orbml.models.coupling.engines import PATIENCE, StarterEngine
+    from ase_orbml.kernels.engines import PATIENCE, StarterEngine
 
     StarterEngine.calls = PATIENCE
 

@@ -21,9 +21,9 @@ from ase_orbml.hamiltonian.inputs import are_replicas, checked_frame, checked_pa
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.hamiltonian.sites import make_system, with_gains
 from ase_orbml.kernels.engine import Engine, Signatures
+from ase_orbml.kernels.engines import make_engine, matured
 from ase_orbml.kernels.reference import RANGE
 from ase_orbml.kernels.system import ArrayOrTensor, Box, make_lattice
-from ase_orbml.models.coupling.engines import make_engine, matured
 from ase_orbml.models.coupling.model import check_options, load_model
 from ase_orbml.structure.molecules import find_topology
 

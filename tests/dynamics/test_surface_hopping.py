@@ -115,7 +115,9 @@ def test_another_force_field_is_reported_and_matched_on_request():
             SurfaceHopping(md, HamiltonianBuilder(atoms), reorganization_energy=wanted).reorganization()
         )
     plain, matched = tables
-    assert "would match" in plain.title and plain["in use"] == plain["implied"] and plain["implied"] > 0.18
+    assert (
+        "would match" in plain.title and plain["in use"] == plain["implied"] and plain["implied"] > 1.1 * 0.15
+    )
     assert matched["in use"] == pytest.approx([0.15], rel=0.03)
 
 

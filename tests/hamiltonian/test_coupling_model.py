@@ -10,13 +10,13 @@ import torch
 from ase import Atoms
 from ase.build import molecule
 from rdkit import Chem
-from rdkit.Chem import rdDistGeom
 from samples import NAPHTHALENE, THIOPHENE, crystal, from_smiles, moved, rattled, rotated, shuffled, wrapped
 
 from ase_orbml import CouplingCalculator, HamiltonianBuilder
 from ase_orbml.bench.materials import MATERIALS
 from ase_orbml.data.pairs import PairSet
 from ase_orbml.kernels import reference
+from ase_orbml.labelling.generators.variation import embed
 from ase_orbml.models.coupling.batch import collate
 from ase_orbml.models.coupling.graph import CARRIERS, make_graph
 from ase_orbml.models.coupling.model import UnfamiliarMoleculeWarning, shipped_model
@@ -58,7 +58,7 @@ def test_the_network_gives_in_a_padded_batch_what_the_calculator_gives(carrier):
     network = shipped_model().network
     parameters = network(batch)
     unit, lengths = reference.edge_geometry(batch.layout, positions)
-    matrices = reference.hamiltonians(batch.layout, parameters, unit, lengths)
+    matrices = reference.hamiltonians(batch.layout, parameters, positions, unit, lengths)
     levels = torch.tensor([[graph.n_occupied - 1 + carrier] for graph in graphs])
     energies, vectors = reference.eigenstates(matrices, levels)
     coefficients = reference.atom_coefficients(batch.layout, vectors)
@@ -168,12 +168,10 @@ def test_unfamiliar_bonding_is_pointed_out(smiles, doubt):
 
 
 @pytest.mark.parametrize("smiles", [MATERIALS["ITIC"], Y6, CZIPN], ids=["ITIC", "Y6", "4CzIPN"])
-def test_large_materials_are_familiar(smiles):
-    molecule = Chem.AddHs(Chem.MolFromSmiles(smiles))
-    numbers = np.array([atom.GetAtomicNum() for atom in molecule.GetAtoms()])
-    rdDistGeom.EmbedMolecule(molecule, randomSeed=1, useRandomCoords=True)
+def test_large_materials_are_familiar(smiles, rng):
+    atoms = Atoms(*embed(Chem.MolFromSmiles(smiles), rng))
     with warnings.catch_warnings(action="error"):
-        error = CouplingCalculator().get_uncertainty(Atoms(numbers, molecule.GetConformer().GetPositions()))
+        error = CouplingCalculator().get_uncertainty(atoms)
     assert CouplingCalculator().get_uncertainty(from_smiles("c1ccc2ccccc2c1")) < error < 0.5
 
 

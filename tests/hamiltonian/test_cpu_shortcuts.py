@@ -13,10 +13,10 @@ from reference_path import assert_same
 from samples import crystal, from_smiles, moved, rattled
 
 from ase_orbml import HamiltonianBuilder
+from ase_orbml.kernels import engines
 from ase_orbml.kernels.cpu.engine import CpuEngine
 from ase_orbml.kernels.system import OPEN
 from ase_orbml.kernels.torch_engine import ReferenceEngine
-from ase_orbml.models.coupling import engines
 
 pytestmark = pytest.mark.filterwarnings("ignore::ase_orbml.models.coupling.model.UnfamiliarMoleculeWarning")
 

@@ -8,12 +8,12 @@ import numpy as np
 from ase import Atoms
 from ase.units import Bohr
 
+from ase_orbml.kernels.engines import make_engine
 from ase_orbml.kernels.faults import TOO_CLOSE, ClashError
 from ase_orbml.kernels.reference import RANGE
 from ase_orbml.kernels.system import OPEN, Part, System
 from ase_orbml.kernels.torch_engine import ReferenceEngine
 from ase_orbml.models.coupling.elements import EXPONENTS
-from ase_orbml.models.coupling.engines import make_engine
 from ase_orbml.models.coupling.graph import CARRIERS
 from ase_orbml.models.coupling.model import HOMO_LUMO, CouplingModel, choose_orbitals, voters
 from ase_orbml.structure.single import single_molecule

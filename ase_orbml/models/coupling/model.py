@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ase_orbml.kernels.engines import survey_levels
 from ase_orbml.kernels.system import Template
 from ase_orbml.models.coupling.batch import collate
-from ase_orbml.models.coupling.engines import survey_levels
 from ase_orbml.models.coupling.familiarity import doubts, expected_error
 from ase_orbml.models.coupling.graph import CARRIERS, make_graph
 from ase_orbml.models.coupling.growth import grown
