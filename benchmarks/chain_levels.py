@@ -3,7 +3,7 @@
     python benchmarks/chain_levels.py           # compare
     python benchmarks/chain_levels.py --label   # compute the DFT levels again
 
-All of a chain's torsions are set to the same angle. No training row holds more than two of these rings.
+All of a chain's torsions are set to the same angle. Neither molecule is in training.
 """
 
 import sys

@@ -7,10 +7,11 @@ from pathlib import Path
 import ase.io
 import numpy as np
 import pytest
+from ase.build import molecule
 from ase.calculators.lj import LennardJones
 from ase.md.nose_hoover_chain import NoseHooverChainNVT
 from ase.md.verlet import VelocityVerlet
-from samples import polythiophene
+from samples import moved, polythiophene
 
 from ase_orbml import CouplingCalculator, HamiltonianBuilder, OrbitalCalculator
 from ase_orbml.data.molecules import MoleculeSet
@@ -119,6 +120,16 @@ def test_later_files_give_what_they_gave():
     assert found.keys() == expected.keys()
     for name, value in found.items():
         np.testing.assert_allclose(value, expected[name], atol=2e-5, rtol=1e-4, err_msg=name)
+
+
+@pytest.mark.filterwarnings("ignore::ase_orbml.models.coupling.model.UnfamiliarMoleculeWarning")
+def test_a_coupling_model_of_format_3_gives_what_it_gave():
+    path = STORED.with_name("format3") / "coupling.safetensors"
+    calculator = CouplingCalculator(model=path, orbitals=1, carrier="electron")
+    a = molecule("C5H5N")
+    coupling = calculator.get_coupling(a, moved(a, (3.6, 0.5, 0)))
+    found = coupling, calculator.get_orbitals(a).energies[0], calculator.get_uncertainty(a)
+    np.testing.assert_allclose(found, [0.299498, 0.921388, 0.052714], atol=2e-5)
 
 
 def test_a_format_1_hamiltonian_file_can_be_resumed_and_has_no_atoms(tmp_path):
