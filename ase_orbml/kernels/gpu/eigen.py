@@ -1,4 +1,4 @@
-"""Chosen eigenvectors of one symmetric matrix a program, by the method of cpu/eigen.py.
+"""Eigenvectors of one dense matrix a program: Householder reduction, Sturm counts, inverse iteration.
 
 Phases hand over through global memory, with a barrier between a write and the reads of other threads.
 """
