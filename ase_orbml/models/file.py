@@ -1,6 +1,7 @@
 """The model file: safetensors arrays and one JSON header. It holds data only, never code."""
 
 import hashlib
+import inspect
 import json
 import os
 from collections.abc import Mapping
@@ -57,6 +58,20 @@ class ModelFile:
             raise ValueError(f"model file {path} is damaged: its checksum does not match its contents")
         header = json.loads(metadata["header"])
         return cls(header["kind"], header["meta"], arrays)
+
+
+def read_of_kind(path: str | os.PathLike[str], kind: str, called: str) -> ModelFile:
+    """The file, unless it holds another kind of model than the one that users know as `called`."""
+    file = ModelFile.read(path)
+    if file.kind != kind:
+        raise ValueError(f"{path} holds a model of kind {file.kind!r}, not {called}")
+    return file
+
+
+def spelled_out(network: type, options: Mapping[str, Any]) -> dict[str, Any]:
+    """`options` and the network's other keyword defaults, so that a file outlives a change of those."""
+    parameters = inspect.signature(network).parameters.values()
+    return {**{p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}, **options}
 
 
 def _digest(header: str, arrays: Mapping[str, np.ndarray]) -> str:

@@ -1,6 +1,5 @@
 """A trained conjugation model: an ensemble of networks, its levels of theory and its error bars."""
 
-import inspect
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +14,7 @@ from ase_orbml.models.conjugation.familiarity import find_motifs, unfamiliar
 from ase_orbml.models.conjugation.graph import BondGraph, collate, perceive_graphs
 from ase_orbml.models.conjugation.network import ConjugationNetwork
 from ase_orbml.models.conjugation.readout import PROPERTIES
-from ase_orbml.models.file import WEIGHTS, ModelFile
+from ase_orbml.models.file import WEIGHTS, ModelFile, read_of_kind, spelled_out
 from ase_orbml.models.levels import WIDEST, Level, LevelModel, distance_from_training, with_gap
 
 KIND = "conjugation"
@@ -111,18 +110,12 @@ class ConjugationModel(LevelModel):
                     networks.append(ConjugationNetwork(len(levels), **architecture).float())
                 except TypeError as error:
                     raise ValueError(f"bad option for the conjugation network: {error}") from error
-        # A file spells out every option, so that it outlives a change of defaults.
-        parameters = inspect.signature(ConjugationNetwork).parameters.values()
-        defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-        return cls(networks, defaults | architecture, levels, elements)
+        return cls(networks, spelled_out(ConjugationNetwork, architecture), levels, elements)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str] | None = None) -> "ConjugationModel":
         """The model in a file, or the shipped one."""
-        file = ModelFile.read(SHIPPED if path is None else path)
-        if file.kind != KIND:
-            raise ValueError(f"{path} holds a model of kind {file.kind!r}, not a conjugation model")
-        return cls.from_file(file)
+        return cls.from_file(read_of_kind(SHIPPED if path is None else path, KIND, "a conjugation model"))
 
     @classmethod
     def from_file(cls, file: ModelFile) -> "ConjugationModel":

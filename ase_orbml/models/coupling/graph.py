@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from ase.data import covalent_radii
+from scipy.sparse.csgraph import shortest_path
 
 from ase_orbml.models.coupling.elements import VALENCE_ELECTRONS, element_rows
 from ase_orbml.models.coupling.hueckel import PiSystem, solve_hueckel
@@ -73,7 +74,7 @@ def make_graph(species: Species) -> Graph:
     bonded = np.zeros((len(numbers), len(numbers)), np.float32)
     bonded[tuple(species.bonds.T)] = 1
     bonded += bonded.T
-    distances = _bond_distances(bonded)
+    distances = shortest_path(bonded, method="D", unweighted=True).astype(np.int64)
     rings = _ring_sizes(species, bonded)
     pi = solve_hueckel(numbers, bonded)
 
@@ -158,15 +159,6 @@ def _has_high_axis(species: Species, pi: PiSystem) -> bool:
     equivalents = np.bincount(species.classes)[species.classes][pi.conjugated]
     off_axis = equivalents[equivalents > 1]
     return len(off_axis) > 0 and any(not (off_axis % fold).any() for fold in (3, 5))
-
-
-def _bond_distances(bonded: np.ndarray) -> np.ndarray:
-    reached = np.eye(len(bonded), dtype=np.float32)
-    distances = np.zeros(bonded.shape, np.int64)
-    while not reached.all():
-        distances += reached == 0
-        reached = np.minimum(reached + reached @ bonded, 1)
-    return distances
 
 
 def _ring_sizes(species: Species, bonded: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A trained HOMO and LUMO model: a network, its levels of theory and its calibrated error bars."""
 
-import inspect
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ import torch
 
 from ase_orbml.devices import resolve_device
 from ase_orbml.models.baselines.schnet import BaselineNetwork
-from ase_orbml.models.file import WEIGHTS, ModelFile
+from ase_orbml.models.file import WEIGHTS, ModelFile, read_of_kind, spelled_out
 from ase_orbml.models.levels import WIDEST, Level, LevelModel, distance_from_training
 from ase_orbml.models.orbital.network import EquivariantNetwork
 
@@ -68,18 +67,13 @@ class OrbitalModel(LevelModel):
                 network = kinds[kind](len(levels), **options).float()
             except TypeError as error:
                 raise ValueError(f"bad option for the {kind} network: {error}") from error
-        # A file spells out every option, so that it outlives a change of defaults.
-        parameters = inspect.signature(kinds[kind]).parameters.values()
-        architecture = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY} | architecture
+        architecture = spelled_out(kinds[kind], architecture)
         return cls(network, architecture, levels, elements, np.full((len(levels), 3), np.nan))
 
     @classmethod
     def read(cls, path: str | os.PathLike[str] | None = None) -> "OrbitalModel":
         """The model in a file, or the shipped one."""
-        file = ModelFile.read(SHIPPED if path is None else path)
-        if file.kind != KIND:
-            raise ValueError(f"{path} holds a model of kind {file.kind!r}, not a HOMO and LUMO model")
-        return cls.from_file(file)
+        return cls.from_file(read_of_kind(SHIPPED if path is None else path, KIND, "a HOMO and LUMO model"))
 
     @classmethod
     def from_file(cls, file: ModelFile) -> "OrbitalModel":
