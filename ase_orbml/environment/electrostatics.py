@@ -9,6 +9,7 @@ from ase_orbml.environment.ewald import SKIN, CoulombSum
 from ase_orbml.environment.medium import Medium
 from ase_orbml.environment.polarization import Polarization, per_site
 from ase_orbml.environment.site_energies import group_means
+from ase_orbml.kernels.system import NEGLIGIBLE
 from ase_orbml.structure.periodic import minimum_image, reduced_lattice
 from ase_orbml.structure.topology import Species, Topology
 
@@ -76,9 +77,8 @@ class ElectrostaticShift:
         if self.induced is not None:
             raise ValueError('induced dipoles give no forces: use polarization="scaled"')
         medium = self.medium
-        cloud = self._share * self.cloud * populations[medium.site]
-        forces = -cloud[:, None] * self._sum.gradient(medium.charges)
-        forces -= medium.charges[:, None] * self._sum.gradient(cloud)
+        matters = abs(populations) > NEGLIGIBLE * abs(populations).max()
+        forces = -self._sum.gradient(self._share * self.cloud * (matters * populations)[medium.site])
         # A hydrogen held at a fixed length can only swing: the rest of its force goes to its parent.
         arms = minimum_image(self._positions[medium.held] - self._positions[medium.holders], self._lattice)
         squares = (arms**2).sum(1, keepdims=True)

@@ -49,12 +49,23 @@ class CoulombSum:
 
     def potential(self, charges: np.ndarray) -> np.ndarray:
         """At each atom, in V."""
-        smooth = self.smooth_potential(charges) - self._mesh.smooth[-1] * charges
-        return COULOMB * (smooth + self._from_pairs(charges, 1)[:, 0])
+        self._charges = charges
+        self._gathered = loops.gather(self._points, self._on_mesh(charges))
+        out = self._gathered[:, 0] - self._mesh.smooth[-1] * charges
+        loops.add_near(*self.near(), self._mesh.smooth, charges, out)
+        for atoms in self.molecules:
+            loops.remove_own(self._positions, atoms, charges, out)
+        return COULOMB * out
 
-    def gradient(self, charges: np.ndarray) -> np.ndarray:
-        """(n, 3), of the potential."""
-        return COULOMB * (self.smooth_gradient(charges) + self._from_pairs(charges, 4)[:, 1:])
+    def gradient(self, probes: np.ndarray) -> np.ndarray:
+        """(n, 3) in eV/Å, of the energy of the (n,) charges `probes` in the last `potential`."""
+        charges = self._charges
+        out = probes[:, None] * (self._gathered[:, 1:] @ self._mesh.to_nodes.T)
+        out += charges[:, None] * self.smooth_gradient(probes)
+        loops.add_near_gradient(*self.near(), self._mesh.smooth, charges, probes, out)
+        for atoms in self.molecules:
+            loops.remove_own_gradient(self._positions, atoms[probes[atoms].any(1)], charges, probes, out)
+        return COULOMB * out
 
     def smooth_potential(self, sources: np.ndarray) -> np.ndarray:
         """The mesh's part for (n,) charges or (n, 3) dipoles, each atom's own included, in e/Å."""
@@ -82,13 +93,6 @@ class CoulombSum:
             density[: loops.RIM] += density[-loops.RIM :]
             density = density[: -loops.RIM].transpose(1, 2, 0)
         return density
-
-    def _from_pairs(self, charges: np.ndarray, columns: int) -> np.ndarray:
-        out = np.zeros((len(charges), columns))
-        loops.add_near(*self.near(), self._mesh.smooth, charges, out)
-        for atoms in self.molecules:
-            loops.remove_own(self._positions, atoms, charges, out)
-        return out
 
     def _list_pairs(self, positions: np.ndarray) -> None:
         # The padded box is wide enough to be searched as a periodic one.

@@ -1,4 +1,4 @@
-"""The compiled loops of the particle-mesh sum. A row of `out` is a potential, and perhaps its gradient."""
+"""The compiled loops of the particle-mesh sum."""
 
 from typing import Any
 
@@ -81,28 +81,6 @@ def gather(points: np.ndarray, mesh: np.ndarray) -> np.ndarray:
     return out
 
 
-@njit(inline="always", fastmath=True)
-def _add_pair(
-    i: int,
-    j: int,
-    x: float,
-    y: float,
-    z: float,
-    value: float,
-    slope: float,
-    charges: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """(x, y, z) runs from i to j, and `slope` is the derivative of `value` by the distance, over it."""
-    here, there = charges[i], charges[j]
-    out[i, 0] += there * value
-    out[j, 0] += here * value
-    if out.shape[1] > 1:
-        for axis, component in enumerate((x, y, z)):
-            out[i, axis + 1] -= there * slope * component
-            out[j, axis + 1] += here * slope * component
-
-
 @compiled
 def add_near(
     pairs: NearPairs,
@@ -114,33 +92,98 @@ def add_near(
 ) -> None:
     """1/r minus what the mesh holds of it, which is the polynomial `smooth` in (r / cutoff)²."""
     scale = 1 / cutoff**2
+    # The arithmetic has a loop of its own, without indirection, so that it is vectorised.
+    buffer = np.empty(np.diff(pairs.starts).max())
+    for i in range(len(wrapped)):
+        first = pairs.starts[i]
+        count = pairs.starts[i + 1] - first
+        for k in range(count):
+            x, y, z = arm(pairs, wrapped, i, first + k)
+            buffer[k] = x * x + y * y + z * z
+        for k in range(count):
+            reduced = buffer[k] * scale
+            value = 0.0
+            for coefficient in smooth:
+                value = value * reduced + coefficient
+            buffer[k] = (reduced < 1) * (1 / np.sqrt(buffer[k]) - value)
+        here = charges[i]
+        total = 0.0
+        for k in range(count):
+            j = pairs.partners[first + k]
+            total += charges[j] * buffer[k]
+            out[j] += here * buffer[k]
+        out[i] += total
+
+
+@compiled
+def add_near_gradient(
+    pairs: NearPairs,
+    wrapped: np.ndarray,
+    cutoff: float,
+    smooth: tuple[float, ...],
+    charges: np.ndarray,
+    probes: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """(n, 3) the gradient of `probes` times what `add_near` gives. Probes that are zero cost little."""
+    scale = 1 / cutoff**2
     for i in range(len(wrapped)):
         for row in range(pairs.starts[i], pairs.starts[i + 1]):
+            j = pairs.partners[row]
+            product = probes[i] * charges[j] + probes[j] * charges[i]
+            if product == 0:
+                continue
             x, y, z = arm(pairs, wrapped, i, row)
             square = x * x + y * y + z * z
             reduced = square * scale
-            inverse = 1 / np.sqrt(square)
             value = 0.0
             slope = 0.0
             for coefficient in smooth:
                 slope = slope * reduced + value
                 value = value * reduced + coefficient
             # A factor instead of a branch, which the processor could not predict.
-            inside = reduced < 1
-            value = inside * (inverse - value)
-            slope = inside * (-(inverse**3) - 2 * scale * slope)
-            _add_pair(i, pairs.partners[row], x, y, z, value, slope, charges, out)
+            slope = (reduced < 1) * (-1 / (square * np.sqrt(square)) - 2 * scale * slope)
+            _pull(i, j, x, y, z, product * slope, out)
 
 
 @compiled
 def remove_own(positions: np.ndarray, molecules: np.ndarray, charges: np.ndarray, out: np.ndarray) -> None:
     """Take away 1/r among the atoms in each row of `molecules`."""
     for atoms in molecules:
-        for a in range(len(atoms)):
-            for b in range(a):
-                i, j = atoms[a], atoms[b]
-                x = positions[j, 0] - positions[i, 0]
-                y = positions[j, 1] - positions[i, 1]
-                z = positions[j, 2] - positions[i, 2]
+        for a, i in enumerate(atoms):
+            for j in atoms[:a]:
+                x, y, z = _between(positions, i, j)
                 inverse = 1 / np.sqrt(x * x + y * y + z * z)
-                _add_pair(i, j, x, y, z, -inverse, inverse**3, charges, out)
+                out[i] -= charges[j] * inverse
+                out[j] -= charges[i] * inverse
+
+
+@compiled
+def remove_own_gradient(
+    positions: np.ndarray, molecules: np.ndarray, charges: np.ndarray, probes: np.ndarray, out: np.ndarray
+) -> None:
+    """(n, 3) the gradient of `probes` times what `remove_own` gives."""
+    for atoms in molecules:
+        for a, i in enumerate(atoms):
+            for j in atoms[:a]:
+                x, y, z = _between(positions, i, j)
+                square = x * x + y * y + z * z
+                product = probes[i] * charges[j] + probes[j] * charges[i]
+                _pull(i, j, x, y, z, product / (square * np.sqrt(square)), out)
+
+
+@njit(inline="always", fastmath=True)
+def _between(positions: np.ndarray, i: int, j: int) -> tuple[float, float, float]:
+    return (
+        positions[j, 0] - positions[i, 0],
+        positions[j, 1] - positions[i, 1],
+        positions[j, 2] - positions[i, 2],
+    )
+
+
+@njit(inline="always", fastmath=True)
+def _pull(i: int, j: int, x: float, y: float, z: float, slope: float, out: np.ndarray) -> None:
+    """(x, y, z) runs from i to j, and `slope` is the energy's derivative by the distance, over it."""
+    for axis, component in enumerate((x, y, z)):
+        out[i, axis] -= slope * component
+        out[j, axis] += slope * component

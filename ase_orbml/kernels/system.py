@@ -16,6 +16,8 @@ ArrayOrTensor: TypeAlias = np.ndarray | Tensor
 CLASH = (1.6, 0.95, 0.5)
 # Of a cut bond's two sites, the images within this many clash distances are the joined ones.
 JOINED = 2.1
+# Forces skip the parts of a carrier below this share of its largest, which single precision would lose.
+NEGLIGIBLE = 1e-7
 # A bond that needs a factor outside these to reach its fixed length has broken or collapsed.
 STRETCH_LIMITS = (0.45, 1.7)
 # eV. No level of the tight-binding matrices lies further from zero.

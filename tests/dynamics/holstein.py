@@ -58,7 +58,8 @@ class Holstein:
         return type(self.template)(**{**vars(self.template), "site_energies": energies})
 
     def forces(self, state, diabatic=False):
-        return np.outer(abs(state) ** 2, (0, 0, self.slope))
+        populations = abs(state) ** 2 if state.ndim == 1 else state.diagonal()
+        return np.outer(populations, (0, 0, self.slope))
 
     def basis_change(self):
         return None

@@ -13,9 +13,9 @@ SCRIPT = """
 import numpy as np
 from ase_orbml.environment.mesh_loops import remove_own
 
-out = np.zeros((2, 1))
+out = np.zeros(2)
 remove_own(np.array([[0.0, 0, 0], [2, 0, 0]]), np.array([[0, 1]]), np.ones(2), out)
-print(round(out[0, 0], 6), len(remove_own.stats.cache_hits))
+print(round(out[0], 6), len(remove_own.stats.cache_hits))
 """
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the cache folder does not follow HOME")

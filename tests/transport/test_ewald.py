@@ -48,16 +48,18 @@ def test_the_madelung_constant_of_rock_salt():
 def test_the_gradient_is_that_of_the_energy_and_survives_long_moves(periodic):
     positions, charges, molecules = dipoles()
     coulomb = CoulombSum([molecules])
+    probes = charges / 2
+    probes[molecules[::2]] = 0
 
     def energy(at):
         coulomb.move(at, CELL[:periodic])
-        return charges @ coulomb.potential(charges) / 2
+        return probes @ coulomb.potential(charges)
 
     energy(dipoles(seed=1)[0])
     step = 1e-5 * np.random.default_rng(0).standard_normal(positions.shape)
     change = (energy(positions + step) - energy(positions - step)) / 2
     kept = energy(positions)
-    assert (charges[:, None] * coulomb.gradient(charges) * step).sum() == pytest.approx(change, rel=1e-5)
+    assert (coulomb.gradient(probes) * step).sum() == pytest.approx(change, rel=1e-5)
     coulomb = CoulombSum([molecules])
     assert energy(positions) == pytest.approx(kept, abs=2e-3)
 

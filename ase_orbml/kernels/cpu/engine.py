@@ -17,7 +17,7 @@ from ase_orbml.kernels.cpu.threads import in_chunks
 from ase_orbml.kernels.engine import HostEngine
 from ase_orbml.kernels.faults import raise_fault
 from ase_orbml.kernels.reference import POWERS, switch_scale
-from ase_orbml.kernels.system import JOINED, ArrayOrTensor, Box, Part, Sparse, System, Weights
+from ase_orbml.kernels.system import JOINED, NEGLIGIBLE, ArrayOrTensor, Box, Part, Sparse, System, Weights
 
 _NO_SIGNATURES = np.zeros((0, 0, 0), np.float32)
 # Enough to fill the lanes with pieces of one kind, and few enough for their records to stay in the cache.
@@ -124,9 +124,8 @@ class CpuEngine(HostEngine):
         sites, copies, pairs, vectors, (raw, contact, _), joined = self._last
         on_pairs = to_host(weights.pairs)
         on_sums = np.stack([on_pairs * contact * (2 - contact), on_pairs * raw * 2 * (1 - contact)], 1)
-        # A localised carrier weighs few pairs, and those below single precision would only make denormals.
         size = abs(on_pairs)
-        matters = size > 1e-12 * size.max(initial=0)
+        matters = size > NEGLIGIBLE * size.max(initial=0)
 
         def pulled(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
             model = self._model._replace(table=table), table * np.array(POWERS, np.float32)

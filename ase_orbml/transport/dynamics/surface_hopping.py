@@ -22,8 +22,8 @@ from ase_orbml.transport.mobility.tensor import check_range
 class SurfaceHopping(ChargeDynamics):
     """A polaron: the atoms move on one adiabatic state of the carrier, and hop between such states.
 
-    The results and checkpoints are those of `ChargeDynamics`. The energy is that of the active state, and the
-    displacement that of the centre of the charge. The atoms' calculator is wrapped, as in that class.
+    The results and checkpoints are those of `ChargeDynamics`. The energy and the displacement are those of
+    the active state. The atoms' calculator is wrapped, as in that class.
 
     Args:
         md: any ASE molecular dynamics object, whose atoms have a force field of the neutral molecules.
@@ -143,9 +143,7 @@ class SurfaceHopping(ChargeDynamics):
     def _attempt(self, target: int) -> None:
         """The atoms pay for the hop along the direction that couples the two states, or bounce off it."""
         carrier, atoms = self.carrier, self.md.atoms
-        here, there = carrier.felt, carrier.on_sites(np.eye(1, len(carrier.chances), target)[0])
-        forces = (to_host(self.builder.forces(here + sign * there, diabatic=True)) for sign in (1, -1))
-        direction = np.subtract(*forces)
+        direction = to_host(self.builder.forces(carrier.transition(target), diabatic=True))
         for constraint in atoms.constraints:
             getattr(constraint, "adjust_momenta", constraint.adjust_forces)(atoms, direction)
         inertia = np.sum(direction**2 / atoms.get_masses()[:, None])
@@ -159,7 +157,7 @@ class SurfaceHopping(ChargeDynamics):
         else:
             self.hops += 1
             kick = (np.copysign(np.sqrt(left), along) - along) / inertia
-            carrier.active = target
+            carrier.hop(target)
             atoms.calc.reset()
         atoms.set_momenta(atoms.get_momenta() + kick * direction)
         self._integrator.take_momenta()

@@ -17,7 +17,6 @@ from tqdm import tqdm
 from ase_orbml import __version__
 from ase_orbml.cluster import available_cores, parallel_map
 from ase_orbml.environment.embedded import EmbeddedBuilder
-from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.md.force_field import repeats_needed
 from ase_orbml.md.thermal import whole_crystal
 from ase_orbml.output import replacing
@@ -25,7 +24,9 @@ from ase_orbml.structure.chains.cutting import CHROMOPHORES
 from ase_orbml.transport.mobility.material import names_atoms
 from ase_orbml.transport.mobility.tensor import check_range
 from ase_orbml.transport.polaron.result import Ensemble, PolaronResult
+from ase_orbml.transport.polaron.supercell import polaron_supercell
 from ase_orbml.transport.polaron.trajectory import RECORDING, Plan, run_trajectory
+from ase_orbml.transport.reorganization import predicted_reorganization
 
 MOST_ATOMS = 500_000
 
@@ -55,7 +56,7 @@ def polaron_mobility(
         temperatures: in K.
         trajectories: at each of them.
         duration, time_step, warming: of a trajectory, of its steps and of the run before it, in fs.
-        size: at least so many molecules. The supercell is longest where the couplings are strongest.
+        size: at least so many molecules. There are more where the couplings spread the charge further.
         repeats: of the cell along its three axes, in place of `size`.
         reorganization_energy: λ in eV. None predicts it.
         seed: the same one gives the same trajectories, wherever they run.
@@ -76,6 +77,8 @@ def polaron_mobility(
     check_range("time step", time_step, 0.01, 1.5, "fs")
     check_range("duration", duration, 6 * RECORDING, 1e6, "fs")
     check_range("warming", warming, 0, 1e6, "fs")
+    if reorganization_energy is not None:
+        check_range("reorganization energy", reorganization_energy, 1e-3, 5, "eV")
     if trajectories < 1 or not len(temperatures):
         raise ValueError("give at least one trajectory and one temperature")
     if not crystal.pbc.all():
@@ -86,11 +89,18 @@ def polaron_mobility(
         )
     options = {**options, "cut": options.get("cut") or CHROMOPHORES}
     crystal = whole_crystal(crystal)
-    h = EmbeddedBuilder(crystal, **options).build(crystal).numpy()
-    counts = _shape(h, size) if repeats is None else np.array(repeats, int)
+    builder = EmbeddedBuilder(crystal, **options)
+    h = builder.build(crystal).numpy()
+    if repeats is None:
+        species = (group.species for group in builder.topology.groups)
+        binding = reorganization_energy or predicted_reorganization(species, builder.carrier)[0].min()
+        counts = polaron_supercell(h, binding, min(temperatures), min(size, MOST_ATOMS))
+    else:
+        counts = np.array(repeats, int)
     if counts.shape != (3,) or counts.min() < 1 or counts.prod(dtype=float) * len(crystal) > MOST_ATOMS:
         raise ValueError(
-            f"the supercell needs three positive repeats and up to {MOST_ATOMS:,} atoms: got {counts}"
+            f"a supercell of {counts} repeats cannot be run: give three positive repeats that make up to "
+            f"{MOST_ATOMS:,} atoms"
         )
     counts = np.maximum(counts, repeats_needed(crystal.cell.array))
     supercell = crystal.repeat(counts.tolist())
@@ -116,15 +126,6 @@ def polaron_mobility(
     }
     store.remove(tasks)
     return PolaronResult(ensembles, counts, supercell.cell.array)
-
-
-def _shape(h: Hamiltonian, size: int) -> np.ndarray:
-    """(3,) repeats. Thermal motion opens the weaker directions, so they get more than their share."""
-    reach = (np.square(h.couplings) @ np.square(h.vectors @ np.linalg.inv(h.cell)) + 1e-12) ** 0.35
-    repeats = repeats_needed(h.cell)
-    while repeats.prod() * (h.molecule.max() + 1) < min(size, MOST_ATOMS):
-        repeats[(reach / repeats).argmax()] += 1
-    return repeats
 
 
 class _Store:
