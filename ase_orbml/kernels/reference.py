@@ -52,15 +52,15 @@ class Layout:
 
 @dataclass(frozen=True)
 class Parameters:
-    """What the network says about some species. A block is five Slater-Koster numbers: see `blocks`.
+    """What the network says of one carrier in some species. A block is five Slater-Koster numbers.
 
     onsite: (molecules, n, 2) s and p levels.
     charges: (molecules, n) in eV Å. Their potential adds to those levels: see `potentials`.
     hopping: (e, 2, 5, 2) the block towards the edge's far atom and the block on its own atom, each as
         x * (a + b * (x - 1)) with x = (typical length / length)².
-    gains: (carriers, molecules, n, 3) of an atom's own coefficients in its s, outer and inner amplitudes.
-    mixing: (carriers, bonds, 2, 2, 5) for the outer and inner shell, blocks on the far and the own atom.
-    shifts: (carriers, molecules) added to the eigenvalues.
+    gains: (molecules, n, 3) of an atom's own coefficients in its s, outer and inner amplitudes.
+    mixing: (bonds, 2, 2, 5) for the outer and inner shell, blocks on the far and the own atom.
+    shifts: (molecules,) added to the eigenvalues.
     """
 
     onsite: Tensor

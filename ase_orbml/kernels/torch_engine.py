@@ -272,7 +272,7 @@ def _solve_molecule(part: Part, whole: Tensor, previous: np.ndarray | None, diab
     agreement = _anchor_values(template, signature) if previous is None else (signature * previous).sum(1)
     signs = np.where(agreement < 0, -1.0, 1.0)
     signed = frozen * _double(signs)
-    amplitudes = reference.amplitudes(layout, parameters.gains[0], parameters.mixing[0], unit, coefficients)
+    amplitudes = reference.amplitudes(layout, parameters.gains, parameters.mixing, unit, coefficients)
     return _Molecule(
         template=template,
         whole=whole,
@@ -284,7 +284,7 @@ def _solve_molecule(part: Part, whole: Tensor, previous: np.ndarray | None, diab
 
 
 def _unpack(template: Template) -> tuple[reference.Layout, reference.Parameters]:
-    """A template as a batch of one molecule and one carrier."""
+    """A template as a batch of one molecule."""
     n_atoms = len(template.elements)
     layout = reference.Layout(
         edges=torch.tensor(template.edges),
@@ -297,9 +297,9 @@ def _unpack(template: Template) -> tuple[reference.Layout, reference.Parameters]
         onsite=_double(template.onsite)[None],
         charges=_double(template.charges)[None],
         hopping=_double(template.hopping),
-        gains=_double(template.gains)[None, None],
-        mixing=_double(template.mixing)[None],
-        shifts=_double(np.array([[template.shift]])),
+        gains=_double(template.gains)[None],
+        mixing=_double(template.mixing),
+        shifts=_double(np.array([template.shift])),
     )
     return layout, parameters
 

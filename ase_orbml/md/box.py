@@ -32,6 +32,16 @@ def new_context(system: Any, integrator: Any, platform: str, threads: int | None
     return openmm.Context(system, integrator, openmm.Platform.getPlatformByName(platform), options)
 
 
+def set_geometry(context: Any, positions: np.ndarray, cell: np.ndarray | None) -> np.ndarray:
+    """Returns the rotation of `reduced_box`."""
+    rotation = np.eye(3)
+    if cell is not None:
+        box, rotation = reduced_box(cell)
+        context.setPeriodicBoxVectors(*box / NM)
+    context.setPositions(positions @ rotation.T / NM)
+    return rotation
+
+
 def get_positions(context: Any) -> np.ndarray:
     """In Å, along OpenMM's axes."""
     return plain(context.getState(getPositions=True).getPositions(asNumpy=True)) * NM

@@ -9,7 +9,7 @@ from ase import Atoms
 from ase.calculators.calculator import all_changes
 from ase.geometry import complete_cell, minkowski_reduce
 
-from ase_orbml.md.box import EV_PER_KJ, KJ_PER_KCAL, NM, new_context, plain, reduced_box
+from ase_orbml.md.box import EV_PER_KJ, KJ_PER_KCAL, NM, new_context, plain, reduced_box, set_geometry
 from ase_orbml.md.calculator import OpenMMCalculator
 from ase_orbml.md.parameters import make_terms
 from ase_orbml.structure.checks import check_frame
@@ -170,16 +170,6 @@ def make_system(atoms: Atoms) -> Any:
     for force in (stretch, bend, twist, nonbonded):
         system.addForce(force)
     return system
-
-
-def set_geometry(context: Any, positions: np.ndarray, cell: np.ndarray | None) -> np.ndarray:
-    """Returns the rotation of `reduced_box`."""
-    rotation = np.eye(3)
-    if cell is not None:
-        box, rotation = reduced_box(cell)
-        context.setPeriodicBoxVectors(*box / NM)
-    context.setPositions(positions @ rotation.T / NM)
-    return rotation
 
 
 def _closed_cell(frame: Atoms) -> np.ndarray:

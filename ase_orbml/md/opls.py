@@ -9,7 +9,7 @@ import openmm
 from ase import Atoms
 from ase.calculators.calculator import all_changes
 
-from ase_orbml.md.box import EV_PER_KJ, KJ_PER_KCAL, NM, new_context, plain, reduced_box
+from ase_orbml.md.box import EV_PER_KJ, KJ_PER_KCAL, NM, new_context, plain, reduced_box, set_geometry
 from ase_orbml.md.calculator import OpenMMCalculator
 from ase_orbml.structure.molecules import find_topology
 
@@ -68,7 +68,7 @@ class OPLSCalculator(OpenMMCalculator):
             unused = openmm.VerletIntegrator(0.001)
             self._context = make_context(frame, unused, platform=self.platform, threads=self.threads)
             self._system_key = key
-        rotation = set_geometry(self._context, frame)
+        rotation = set_geometry(self._context, frame.positions, checked_cell(frame, CUTOFF))
         state = self._context.getState(getEnergy=True, getForces=True)
         energy = plain(state.getPotentialEnergy()) * EV_PER_KJ
         forces = plain(state.getForces(asNumpy=True)) @ rotation * (EV_PER_KJ / NM)
@@ -85,7 +85,7 @@ def make_context(
 ) -> Any:
     """An `openmm.Context` at the geometry of `atoms`, for runs that stay inside OpenMM."""
     context = new_context(make_system(atoms, cutoff=cutoff), integrator, platform, threads)
-    set_geometry(context, atoms, cutoff=cutoff)
+    set_geometry(context, atoms.positions, checked_cell(atoms, cutoff))
     return context
 
 
@@ -116,8 +116,8 @@ def make_system(atoms: Atoms, *, cutoff: float = CUTOFF) -> Any:
             twist.addTorsion(left, i, j, right, 2, np.pi, RING_TORSION * KJ_PER_KCAL)
     nonbonded.createExceptionsFromBonds(bonds, 0.5, 0.5)
 
-    if atoms.pbc.any():
-        system.setDefaultPeriodicBoxVectors(*_reduced_box(atoms, cutoff)[0] / NM)
+    if (cell := checked_cell(atoms, cutoff)) is not None:
+        system.setDefaultPeriodicBoxVectors(*reduced_box(cell)[0] / NM)
         nonbonded.setNonbondedMethod(nonbonded.CutoffPeriodic)
         nonbonded.setCutoffDistance(cutoff / NM)
         nonbonded.setUseSwitchingFunction(True)
@@ -131,26 +131,19 @@ def make_system(atoms: Atoms, *, cutoff: float = CUTOFF) -> Any:
     return system
 
 
-def set_geometry(context: Any, atoms: Atoms, *, cutoff: float = CUTOFF) -> np.ndarray:
-    """Give `context` the cell and positions. Its vectors, times the returned matrix, are in ASE's axes."""
-    rotation = np.eye(3)
-    if atoms.pbc.any():
-        box, rotation = _reduced_box(atoms, cutoff)
-        context.setPeriodicBoxVectors(*box / NM)
-    context.setPositions(atoms.positions @ rotation.T / NM)
-    return rotation
-
-
-def _reduced_box(atoms: Atoms, cutoff: float) -> tuple[np.ndarray, np.ndarray]:
+def checked_cell(atoms: Atoms, cutoff: float) -> np.ndarray | None:
+    """The cell for `set_geometry`, or None for an open frame."""
+    if not atoms.pbc.any():
+        return None
     if not atoms.pbc.all():
         raise ValueError("OpenMM needs a frame that is periodic along all three axes or along none")
-    box, rotation = reduced_box(atoms.cell.array)
+    box, _ = reduced_box(atoms.cell.array)
     if box.diagonal().min() < 2 * cutoff:
         raise ValueError(
             f"the cell is {box.diagonal().min():.1f} Å wide, and the force field needs {2 * cutoff:g} Å: "
             "repeat it"
         )
-    return box, rotation
+    return atoms.cell.array
 
 
 def _aromatic_graph(atoms: Atoms) -> tuple[list[tuple[int, int]], list[list[int]]]:

@@ -8,8 +8,8 @@ from ase import Atoms, units
 from ase.cell import Cell
 from scipy.spatial.transform import Rotation
 
-from ase_orbml.md.box import NM, get_positions
-from ase_orbml.md.opls import CUTOFF, make_context, set_geometry
+from ase_orbml.md.box import NM, get_positions, set_geometry
+from ase_orbml.md.opls import CUTOFF, checked_cell, make_context
 
 # The low-temperature cell in the X23 set of molecular crystals, space group P2₁/a.
 LATTICE = (8.0846, 5.9375, 8.6335, 90.0, 124.673, 90.0)
@@ -105,7 +105,7 @@ def _compress(atoms: Atoms, count: int, width: float, rng: np.random.Generator) 
         molecules += molecules.mean(1, keepdims=True) * (target / atoms.cell[0, 0] - 1)
         atoms.positions = molecules.reshape(-1, 3)
         atoms.cell = [target] * 3
-        set_geometry(context, atoms, cutoff=cutoff)
+        set_geometry(context, atoms.positions, checked_cell(atoms, cutoff))
         context.getIntegrator().step(20)
     atoms.positions = get_positions(context)
 

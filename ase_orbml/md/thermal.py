@@ -12,8 +12,8 @@ from scipy.spatial.transform import Rotation
 from tqdm import tqdm
 
 from ase_orbml import __version__
-from ase_orbml.md.box import get_positions, new_context, plain, reduced_box
-from ase_orbml.md.force_field import make_system, repeats_needed, set_geometry
+from ase_orbml.md.box import get_positions, new_context, plain, reduced_box, set_geometry
+from ase_orbml.md.force_field import make_system, repeats_needed
 from ase_orbml.output import replacing
 from ase_orbml.structure.molecules import frame_bonds
 from ase_orbml.structure.periodic import Pairs, connect

@@ -2,12 +2,13 @@ import json
 
 import numpy as np
 import pytest
-from lattices import ring
+from lattices import box, ring
 
 from ase_orbml.cli.main import main
 from ase_orbml.md import naphthalene_crystal
 from ase_orbml.transport.polaron import ensemble
 from ase_orbml.transport.polaron.result import Ensemble
+from ase_orbml.transport.polaron.supercell import polaron_supercell
 
 SHORT = (
     "--trajectories 2 --duration 60 --time-step 1.5 --warming 150 --size 1 --no-electrostatics --scale 0.3"
@@ -32,6 +33,17 @@ def test_the_fit_finds_a_walks_mobility_and_ignores_it_once_it_fills_the_cell(wi
     found = Ensemble.of([walk(rng, widest) for _ in range(300)], ring(3, 0.1), 300)
     assert found.mobility.along("a") == pytest.approx(0.1 * 0.05 / 0.025852, rel=0.15)
     assert (found.trusted, bool(found.mobility.notes)) == ((0.75, True) if widest else (1, False))
+
+
+def test_the_supercell_grows_with_the_coupling_and_has_three_layers_where_they_mix():
+    def repeats(couplings, temperature=300, size=1):
+        return polaron_supercell(box((5, 7, 14), couplings), 0.1, temperature, size).tolist()
+
+    # sqrt(2) V / sqrt(λkT) is 2.78 cells for 0.1 eV.
+    assert repeats((0.1, 0.05, 0)) == [16, 8, 2]
+    assert repeats((0.1, 0.05, 0.004)) == [16, 8, 3]
+    assert repeats((0.05, 0.025, 0), temperature=75) == [16, 8, 2]
+    assert 1000 <= np.prod(repeats((0.1, 0.05, 0), size=1000)) < 1100
 
 
 def test_a_stopped_ensemble_resumes_and_a_cluster_gives_the_same(tmp_path, monkeypatch, dask_cluster):

@@ -56,14 +56,13 @@ def test_the_network_gives_in_a_padded_batch_what_the_calculator_gives(carrier):
     batch = collate(graphs)
     positions = torch.tensor(np.array([np.pad(x, [(0, 18 - len(x)), (0, 0)]) for x in atoms])).float()
     network = shipped_model().network
-    parameters = network(batch)
+    parameters = network(batch)[carrier]
     unit, lengths = reference.edge_geometry(batch.layout, positions)
     matrices = reference.hamiltonians(batch.layout, parameters, positions, unit, lengths)
     levels = torch.tensor([[graph.n_occupied - 1 + carrier] for graph in graphs])
     energies, vectors = reference.eigenstates(matrices, levels)
     coefficients = reference.atom_coefficients(batch.layout, vectors)
-    maps = parameters.gains[carrier], parameters.mixing[carrier]
-    amplitudes = reference.amplitudes(batch.layout, *maps, unit, coefficients)
+    amplitudes = reference.amplitudes(batch.layout, parameters.gains, parameters.mixing, unit, coefficients)
     arms = positions[1] - positions[0, :, None]
     table = network.radial()[carrier]
     value = reference.couplings(table, *batch.elements[:, None], arms[None], *amplitudes[:, None]).item()
@@ -71,7 +70,7 @@ def test_the_network_gives_in_a_padded_batch_what_the_calculator_gives(carrier):
     calculator = CouplingCalculator(carrier=CARRIERS[carrier], orbitals=1)
     assert abs(value) > 0.005 and abs(value) == pytest.approx(abs(calculator.get_coupling(*pair)), abs=1e-5)
     expected = [calculator.get_orbitals(half).energies[0] for half in pair]
-    np.testing.assert_allclose(energies[:, 0] + parameters.shifts[carrier], expected, atol=5e-5)
+    np.testing.assert_allclose(energies[:, 0] + parameters.shifts, expected, atol=5e-5)
 
 
 def test_benzenes_block_matches_dft():

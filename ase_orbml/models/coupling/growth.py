@@ -20,7 +20,7 @@ _ELEMENT_AXES = {
 # The parts that a model may lack: how their weights' names begin, and their flags in `meta`.
 _OPTIONAL = {"bonded": "through_bonds", "crossed": "homo_lumo"}
 # A model without them gives its old results while they stay zero.
-_CHARGES = "out_charge"
+_ADDED = ("out_charge", "contrast_atom", "contrast_hopping")
 
 
 def grown(arrays: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
@@ -28,7 +28,7 @@ def grown(arrays: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[int, ...]
     known = len(arrays["embedding"])
     rows = [row if row < known else ELEMENTS.index(TABLE[z].like or z) for row, z in enumerate(ELEMENTS)]
     weights = {
-        name: np.zeros(shape, np.float32) for name, shape in shapes.items() if _flag(name) or name == _CHARGES
+        name: np.zeros(shape, np.float32) for name, shape in shapes.items() if _flag(name) or name in _ADDED
     }
     weights |= arrays
     for name, axes in _ELEMENT_AXES.items():

@@ -3,6 +3,9 @@
 Each head adds a learned table by element and a readout of the features to a textbook value. Both start at
 zero, so an untrained network is ordinary tight binding. The scales set how fast training moves each term
 away from there. Stored weights assume every constant here.
+
+One minimal basis cannot follow both the filled and the empty levels. So each carrier has a Hamiltonian of its
+own: a `contrast` is taken from the readout for holes, and added for electrons.
 """
 
 import torch
@@ -67,12 +70,14 @@ class AtomHead(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.readout = empty_weights(width, sum(self.OUTPUTS))
+        self.contrast = empty_weights(width, self.OUTPUTS[0])
         self.by_element = empty_weights(len(ELEMENTS), sum(self.OUTPUTS))
 
     def forward(self, atoms: Tensor, batch: GraphBatch) -> tuple[Tensor, Tensor, Tensor]:
-        """`Parameters.onsite`, `gains` and `shifts`, from (molecules, n, width) features."""
+        """Each carrier's `Parameters.onsite`, `gains` and `shifts`, from (molecules, n, width) features."""
         outputs = ATOM_READOUT_SCALE * atoms @ self.readout + self.by_element[batch.elements]
         levels, shifts, gains = outputs.split(self.OUTPUTS, 2)
+        levels = _by_carrier(levels, ATOM_READOUT_SCALE * atoms @ self.contrast)
         onsite = atoms.new_tensor(TEXTBOOK_LEVELS)[batch.elements] + LEVEL_SCALE * levels
         gains = gains.unflatten(2, (len(CARRIERS), -1)).movedim(2, 0)
         gains = atoms.new_tensor(TEXTBOOK_GAINS) + GAIN_SCALE * gains
@@ -112,17 +117,19 @@ class HoppingHead(nn.Module):
         super().__init__()
         outputs = SIDES * BLOCK * COEFFICIENTS
         self.readout = empty_weights(width, outputs)
+        self.contrast = empty_weights(width, outputs)
         self.by_elements_and_steps = empty_weights(len(ELEMENTS) ** 2 * MOST_STEPS, outputs)
 
     def forward(self, edges: Tensor, batch: GraphBatch) -> Tensor:
-        """`Parameters.hopping`, from (e, width) features."""
+        """Each carrier's `Parameters.hopping`, from (e, width) features."""
         is_bond = batch.steps == 1
         kinds = MOST_STEPS * batch.element_pairs + batch.steps - 1
         outputs = EDGE_READOUT_SCALE * edges @ self.readout + self.by_elements_and_steps.index_select(
             0, kinds
         )
+        outputs = _by_carrier(outputs, EDGE_READOUT_SCALE * edges @ self.contrast)
         outputs = outputs * torch.where(is_bond, 1.0, UNBONDED_SCALE)[:, None]
-        far, own = outputs.view(-1, SIDES, BLOCK, COEFFICIENTS).unbind(1)
+        far, own = outputs.unflatten(2, (SIDES, BLOCK, COEFFICIENTS)).unbind(2)
 
         lengths = batch.layout.lengths.clamp(min=SHORTEST_LENGTH)
         strength = is_bond * (TEXTBOOK_LENGTH / lengths) ** WEAKENING_POWER
@@ -130,11 +137,11 @@ class HoppingHead(nn.Module):
         far = far + textbook * edges.new_tensor([1, TEXTBOOK_SLOPE])
 
         # Seen from the edge's other end, s and p change places and the direction turns round.
-        opposite = far.index_select(0, batch.reverse)[:, [SS, PS, SP, PI, SIGMA]]
+        opposite = far.index_select(1, batch.reverse)[:, :, [SS, PS, SP, PI, SIGMA]]
         far = (far + opposite * edges.new_tensor([1, -1, -1, 1, 1])[:, None]) / 2
         # On one atom, ps is sp transposed.
-        own = own[:, [SS, SP, SP, PI, SIGMA]]
-        return _sigma_to_delta(torch.stack([far, own], 1).mT).mT
+        own = own[:, :, [SS, SP, SP, PI, SIGMA]]
+        return _sigma_to_delta(torch.stack([far, own], 2).mT).mT
 
 
 class MixingHead(nn.Module):
@@ -154,7 +161,7 @@ class MixingHead(nn.Module):
         self.contact_by_elements = empty_weights(len(ELEMENTS) ** 2, outputs)
 
     def forward(self, edges: Tensor, batch: GraphBatch) -> Tensor:
-        """`Parameters.mixing`, from (e, width) features."""
+        """Each carrier's `Parameters.mixing`, from (e, width) features."""
         bonds = slice(batch.layout.n_bonds)
         tabled = self.by_elements.index_select(0, batch.element_pairs[bonds])
         return self._blocks(EDGE_READOUT_SCALE * edges[bonds] @ self.readout + tabled) + self.contact(batch)
@@ -169,6 +176,10 @@ class MixingHead(nn.Module):
 
     def _blocks(self, outputs: Tensor) -> Tensor:
         return _sigma_to_delta(MIXING_SCALE * outputs.view(-1, *self.SHAPE).movedim(1, 0))
+
+
+def _by_carrier(shared: Tensor, contrast: Tensor) -> Tensor:
+    return torch.stack([shared - contrast, shared + contrast])
 
 
 def _sigma_to_delta(blocks: Tensor) -> Tensor:

@@ -119,7 +119,7 @@ class CouplingModel:
         graph = make_graph(species)
         with torch.autocast("cpu", enabled=False):
             parameters = self.network(collate([graph]))
-        templates = [make_template(species, graph, parameters, k) for k in range(len(CARRIERS))]
+        templates = [make_template(species, graph, own, k) for k, own in enumerate(parameters)]
         return _Study(templates, doubts(species, graph, meta), expected_error(species, graph, meta))
 
 

@@ -24,9 +24,11 @@ _STORED_NAMES = {
     "edges.from_graph": "edge_in",
     "edges.update": "edge_weight",
     "levels.readout": "out_atom",
+    "levels.contrast": "contrast_atom",
     "levels.by_element": "table_atom",
     "charges.readout": "out_charge",
     "hopping.readout": "out_hopping",
+    "hopping.contrast": "contrast_hopping",
     "hopping.by_elements_and_steps": "table_hopping",
     "mixing.readout": "out_mixing",
     "mixing.by_elements": "table_mixing",
@@ -76,18 +78,16 @@ class CouplingNetwork(nn.Module):
         self.crossed = CrossedFunctions()
         self.depth_gains = empty_weights(len(CARRIERS), 3)
 
-    def forward(self, batch: GraphBatch) -> Parameters:
+    def forward(self, batch: GraphBatch) -> list[Parameters]:
+        """For each carrier."""
         atoms = self.atoms(batch)
         edges = self.edges(atoms, batch)
-        onsite, gains, shifts = self.levels(atoms, batch)
-        return Parameters(
-            onsite=onsite,
-            charges=self.charges(edges, batch),
-            hopping=self.hopping(edges, batch),
-            gains=gains,
-            mixing=self.mixing(edges, batch),
-            shifts=shifts,
-        )
+        charges = self.charges(edges, batch)
+        heads = zip(*self.levels(atoms, batch), self.hopping(edges, batch), self.mixing(edges, batch))
+        return [
+            Parameters(onsite, charges, hopping, gains, mixing, shifts)
+            for onsite, gains, shifts, hopping, mixing in heads
+        ]
 
     def stored_weights(self) -> nn.ParameterDict:
         """The network's own parameters, sorted by their names in model files and checkpoints."""

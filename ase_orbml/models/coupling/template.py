@@ -19,7 +19,7 @@ LONE_PAIR_ELEMENTS = (7, 8, 15, 16, 34)
 
 
 def make_template(species: Species, graph: Graph, parameters: Parameters, carrier: int) -> Template:
-    """`parameters` are those of this species alone, and `carrier` is 0 for holes or 1 for electrons."""
+    """`parameters` are those of this species alone, for `carrier`: 0 for holes or 1 for electrons."""
     masses = atomic_masses[species.numbers]
     watched, limits = _watched_pairs(species, graph)
     return Template(
@@ -33,9 +33,9 @@ def make_template(species: Species, graph: Graph, parameters: Parameters, carrie
         onsite=_single(parameters.onsite[0]),
         charges=_single(parameters.charges[0]),
         hopping=_single(parameters.hopping),
-        gains=_single(parameters.gains[carrier, 0]),
-        mixing=_single(parameters.mixing[carrier]),
-        shift=float(parameters.shifts[carrier, 0]),
+        gains=_single(parameters.gains[0]),
+        mixing=_single(parameters.mixing),
+        shift=float(parameters.shifts[0]),
         frontier=graph.n_occupied - 1 + carrier,
         direction=2 * carrier - 1,
         multiplicity=int(graph.multiplicities[carrier]),

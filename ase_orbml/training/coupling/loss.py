@@ -113,23 +113,22 @@ def _relative(error: Tensor, label: Tensor, of_rows: Tensor, of_columns: Tensor)
 def _solve(network: CouplingNetwork, batch: Batch, softness: float) -> list[_Levels]:
     """The model's levels of each carrier."""
     layout = batch.graphs.layout
-    parameters = network(batch.graphs)
     unit, lengths = reference.edge_geometry(layout, batch.positions)
     rank = torch.arange(CANDIDATES, device=unit.device)
-    indices = batch.n_occupied[:, None] + torch.cat([-1 - rank, rank])
-    exists = (indices >= 0) & (indices < batch.n_basis[:, None])
-    matrices = reference.hamiltonians(layout, parameters, batch.positions, unit, lengths)
-    energies, vectors = reference.eigenstates(matrices, indices * exists, softness)
-    coefficients = reference.atom_coefficients(layout, vectors)
-    contact = network.mixing.contact(batch.graphs)
-
     found = []
-    for carrier, (gains, mixing) in enumerate(zip(parameters.gains, parameters.mixing)):
-        own = slice(carrier * CANDIDATES, (carrier + 1) * CANDIDATES)
-        amplitudes = reference.amplitudes(layout, gains, mixing, unit, coefficients[..., own])
-        shape = reference.amplitudes(layout, gains, mixing - contact[carrier], unit, coefficients[..., own])
-        shifted = energies[:, own] + parameters.shifts[carrier, :, None]
-        found.append(_Levels(exists[:, own], shifted, amplitudes, orbital_values(batch, shape)))
+    for own, contact, places in zip(
+        network(batch.graphs), network.mixing.contact(batch.graphs), (-1 - rank, rank)
+    ):
+        indices = batch.n_occupied[:, None] + places
+        exists = (indices >= 0) & (indices < batch.n_basis[:, None])
+        matrices = reference.hamiltonians(layout, own, batch.positions, unit, lengths)
+        energies, vectors = reference.eigenstates(matrices, indices * exists, softness)
+        coefficients = reference.atom_coefficients(layout, vectors)
+        amplitudes = reference.amplitudes(layout, own.gains, own.mixing, unit, coefficients)
+        shape = reference.amplitudes(layout, own.gains, own.mixing - contact, unit, coefficients)
+        found.append(
+            _Levels(exists, energies + own.shifts[:, None], amplitudes, orbital_values(batch, shape))
+        )
     return found
 
 
