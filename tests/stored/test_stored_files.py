@@ -123,13 +123,17 @@ def test_later_files_give_what_they_gave():
 
 
 @pytest.mark.filterwarnings("ignore::ase_orbml.models.coupling.model.UnfamiliarMoleculeWarning")
-def test_a_coupling_model_of_format_3_gives_what_it_gave():
-    path = STORED.with_name("format3") / "coupling.safetensors"
+@pytest.mark.parametrize(
+    ("folder", "expected"),
+    [("format3", [0.299498, 0.921388, 0.052714]), ("format4", [0.29419, 0.676956, 0.052714])],
+)
+def test_a_later_coupling_model_gives_what_it_gave(folder, expected):
+    path = STORED.with_name(folder) / "coupling.safetensors"
     calculator = CouplingCalculator(model=path, orbitals=1, carrier="electron")
     a = molecule("C5H5N")
     coupling = calculator.get_coupling(a, moved(a, (3.6, 0.5, 0)))
     found = coupling, calculator.get_orbitals(a).energies[0], calculator.get_uncertainty(a)
-    np.testing.assert_allclose(found, [0.299498, 0.921388, 0.052714], atol=2e-5)
+    np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
 def test_a_format_1_hamiltonian_file_can_be_resumed_and_has_no_atoms(tmp_path):

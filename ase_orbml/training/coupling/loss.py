@@ -115,10 +115,9 @@ def _solve(network: CouplingNetwork, batch: Batch, softness: float) -> list[_Lev
     layout = batch.graphs.layout
     unit, lengths = reference.edge_geometry(layout, batch.positions)
     rank = torch.arange(CANDIDATES, device=unit.device)
+    contacts = network.mixing.contact(batch.graphs)
     found = []
-    for own, contact, places in zip(
-        network(batch.graphs), network.mixing.contact(batch.graphs), (-1 - rank, rank)
-    ):
+    for own, contact, places in zip(network(batch.graphs), contacts, (-1 - rank, rank)):
         indices = batch.n_occupied[:, None] + places
         exists = (indices >= 0) & (indices < batch.n_basis[:, None])
         matrices = reference.hamiltonians(layout, own, batch.positions, unit, lengths)
@@ -126,9 +125,8 @@ def _solve(network: CouplingNetwork, batch: Batch, softness: float) -> list[_Lev
         coefficients = reference.atom_coefficients(layout, vectors)
         amplitudes = reference.amplitudes(layout, own.gains, own.mixing, unit, coefficients)
         shape = reference.amplitudes(layout, own.gains, own.mixing - contact, unit, coefficients)
-        found.append(
-            _Levels(exists, energies + own.shifts[:, None], amplitudes, orbital_values(batch, shape))
-        )
+        shifted = energies + own.shifts[:, None]
+        found.append(_Levels(exists, shifted, amplitudes, orbital_values(batch, shape)))
     return found
 
 

@@ -3,8 +3,9 @@
     python labels/couplings/large/make_large.py molecules.smi FOLDER
 
 Start it once for each core. Each molecule's labels go to a file of their own, so a stopped run continues.
-`--join FILE` then gathers them. molecules.npz holds the first 200 or so of molecules.smi. calibration.npz
-holds the next ones and those of common.smi, all with `--paired 1 --split valid`.
+`--join FILE` then gathers them. families.npz holds the first 205 or so of families.smi, and molecules.npz
+the first 310 of molecules.smi. Lines 200 to 257 of those are in calibration.npz instead, beside common.smi,
+all with `--paired 1 --split valid`.
 """
 
 import argparse
