@@ -18,12 +18,12 @@ MARGIN = 1.1
 @pytest.mark.parametrize(
     ("name", "carrier", "signs", "pairs", "mae", "largest", "right_signs"),
     [
-        ("melt", "hole", "fixed", 91, 0.89, 4.5, 1),
-        ("melt", "electron", "fixed", 91, 2.0, 13.0, 1),
-        ("species", "hole", "free", 64, 1.5, 16, 1),
-        ("species", "electron", "free", 64, 3.5, 29, 0.975),
-        ("crystals", "hole", "free", 16, 1.6, 5.2, 1),
-        ("crystals", "electron", "free", 16, 2.4, 13, 1),
+        ("melt", "hole", "fixed", 91, 0.90, 4.9, 1),
+        ("melt", "electron", "fixed", 91, 1.7, 10.4, 1),
+        ("species", "hole", "free", 64, 1.5, 10, 1),
+        ("species", "electron", "free", 64, 3.1, 24, 0.975),
+        ("crystals", "hole", "free", 16, 1.0, 2.7, 1),
+        ("crystals", "electron", "free", 16, 2.3, 12, 1),
     ],
 )
 def test_the_advertised_errors_in_mev_hold(name, carrier, signs, pairs, mae, largest, right_signs):

@@ -44,6 +44,13 @@ def test_test_rows_and_their_monomers_are_left_out(few):
     assert len(dimers) == sum(not {p.a, p.b} & {tested.a, tested.b} for p in few.pairs)
 
 
+def test_a_few_pairs_are_validated_too(few):
+    lines = []
+    settings = coupling.Settings(epochs=1, width=32, layers=1, validation=0.25)
+    model = coupling.fit([few], settings=settings, report=lines.append)
+    assert model.meta["provenance"][-1]["pairs"] == 6 and "new pairs" in lines[-1]
+
+
 def test_a_killed_run_resumes_to_the_same_weights(few, tmp_path, monkeypatch):
     settings = coupling.Settings(epochs=3, batch_size=6, width=32, layers=1)
     whole = coupling.fit([few], settings=settings)

@@ -198,7 +198,9 @@ def _split(molecules: list[Molecule], dimers: list[Dimer], fraction: float) -> t
     commonest = statistics.mode(keys) if keys else None
     unseen = {m for m in molecules if m.species.key != commonest and held_out(m.species, fraction)}
     known = [d for d in dimers if d.a not in unseen and d.b not in unseen]
-    tail = {d for k, d in enumerate(known) if k % 200 >= 200 * (1 - fraction)}
+    # In runs, since neighbouring rows share their monomers.
+    period = min(200, len(known))
+    tail = {d for k, d in enumerate(known) if k % period >= period * (1 - fraction)}
     of_commonest = [d for d in known if d in tail and d.a.species.key == d.b.species.key == commonest]
     others = [d for d in known if d in tail and d not in of_commonest]
     watched = {
