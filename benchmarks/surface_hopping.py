@@ -50,9 +50,9 @@ def marcus(reorganization=0.2, step=1.0, events=100):
         print(f"{force} {1e3 * coupling:g} {events / waited / expected:.2f} ± {events**-0.5:.0%}", flush=True)
 
 
-def chain(duration=200_000, lag=200):
+def chain(duration=100_000, lag=200):
     print("sites, step (fs), mobility (cm²/Vs)")
-    for sites, step in ((24, 2.0), (48, 2.0), (24, 1.0)):
+    for sites, step in ((24, 2.0), (48, 2.0), (96, 2.0), (24, 1.0)):
         run = model_run(Holstein(sites, 0.04, 0.15), step, 0)
         path = np.array([next(run).displacement[0] for _ in range(round(duration / step))])[
             :: round(20 / step)

@@ -22,8 +22,8 @@ from ase_orbml.transport.mobility.tensor import check_range
 class SurfaceHopping(ChargeDynamics):
     """A polaron: the atoms move on one adiabatic state of the carrier, and hop between such states.
 
-    The results and checkpoints are those of `ChargeDynamics`. The energy and the displacement are those of
-    the active state. The atoms' calculator is wrapped, as in that class.
+    The results and checkpoints are those of `ChargeDynamics`. The energy is that of the active state, and the
+    displacement that of the centre of the charge. The atoms' calculator is wrapped, as in that class.
 
     Args:
         md: any ASE molecular dynamics object, whose atoms have a force field of the neutral molecules.
@@ -157,7 +157,7 @@ class SurfaceHopping(ChargeDynamics):
         else:
             self.hops += 1
             kick = (np.copysign(np.sqrt(left), along) - along) / inertia
-            carrier.hop(target)
+            carrier.active = target
             atoms.calc.reset()
         atoms.set_momenta(atoms.get_momenta() + kick * direction)
         self._integrator.take_momenta()

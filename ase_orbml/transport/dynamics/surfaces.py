@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.special import softmax
 
 from ase_orbml.hamiltonian.result import Hamiltonian
+from ase_orbml.hamiltonian.series import image_shifts
 from ase_orbml.structure.periodic import minimum_image, reduced_lattice
 from ase_orbml.transport.constants import HBAR
 from ase_orbml.transport.dynamics.carrier import BaseCarrier, initial_amplitudes
@@ -76,7 +77,8 @@ class HoppingCarrier(BaseCarrier):
         )
         self._coefficients /= np.linalg.norm(self._coefficients)
         self.chances = np.zeros(len(sites))
-        self._centre = self._origin = self._located()
+        self._centre = h.centers[abs(self.amplitudes).argmax()]
+        self._centre = self._origin = self._centre + self._weights @ self._arms()
 
     def step(self, time: float, hamiltonian: Hamiltonian, *, basis_change: Any = None) -> None:
         """Advance the wave function, follow the active state through crossings, and set `chances`.
@@ -89,8 +91,9 @@ class HoppingCarrier(BaseCarrier):
         old, before = self.surfaces, self._host
         sites = old.sites
         if self.time >= self._followed + _FOLLOWING:
-            sites = _region(before, int(abs(self.felt).argmax()))
+            sites = _region(before, int(abs(self.amplitudes).argmax()))
             self._followed = self.time
+        followed = int(abs(self.amplitudes).argmax())
         self._adopt(hamiltonian, sites)
         new, now = self.surfaces, self._host
         change = identity(len(now.centers), format="csr") if basis_change is None else basis_change
@@ -109,6 +112,10 @@ class HoppingCarrier(BaseCarrier):
         self.chances = np.maximum(out - back, 0) / max(abs(leaving[self.active]) ** 2, 1e-300)
         self.active = successor
         self._coefficients = arriving * np.exp(-0.5j * time / HBAR * new.energies) / np.linalg.norm(arriving)
+
+        # The charge moves with its molecules, but not when they are wrapped into the cell.
+        moved = now.centers[followed] - before.centers[followed]
+        self._centre = self._centre + moved - image_shifts(moved, now.cell, now.pbc) @ now.cell
         self._recentre()
         self.time += time
 
@@ -124,14 +131,6 @@ class HoppingCarrier(BaseCarrier):
         damped[self.active] = 0
         damped[self.active] = phase * np.sqrt(max(1 - np.vdot(damped, damped).real, 0))
         self._coefficients = damped
-
-    def hop(self, target: int) -> None:
-        """Make another state the active one.
-
-        Args:
-            target: its index among `surfaces`.
-        """
-        self.active = target
         self._recentre()
 
     def on_sites(self, coefficients: np.ndarray) -> np.ndarray:
@@ -179,7 +178,7 @@ class HoppingCarrier(BaseCarrier):
 
     @property
     def displacement(self) -> np.ndarray:
-        """(3,) of the active state's centre since the start, in Å. It may outgrow the cell."""
+        """(3,) of the centre of the charge since the start, in Å. It may outgrow the cell."""
         return self._centre - self._origin
 
     @property
@@ -189,9 +188,9 @@ class HoppingCarrier(BaseCarrier):
 
     @property
     def extent(self) -> np.ndarray:
-        """(3,) its standard deviation along each periodic axis, as a share of the cell's width."""
+        """(3,) the charge's standard deviation along each periodic axis, as a share of the cell's width."""
         h = self._host
-        fractions = self._arms(self._centre) @ np.linalg.pinv(h.cell * h.pbc[:, None])
+        fractions = self._arms() @ np.linalg.pinv(h.cell * h.pbc[:, None])
         return np.sqrt(self._weights @ fractions**2)
 
     def arrays(self) -> dict[str, Any]:
@@ -221,19 +220,15 @@ class HoppingCarrier(BaseCarrier):
 
     @property
     def _weights(self) -> np.ndarray:
-        return self.surfaces.states[:, self.active] ** 2
+        return abs(self.amplitudes[self.surfaces.sites]) ** 2
 
-    def _arms(self, point: np.ndarray) -> np.ndarray:
-        """From a point to the nearest image of each of the region's sites."""
-        return minimum_image(self._host.centers[self.surfaces.sites] - point, self._lattice)
-
-    def _located(self) -> np.ndarray:
-        """The active state's centre. The wave function keeps far parts for long, and has no clear one."""
-        peak = self._host.centers[self.surfaces.sites[self._weights.argmax()]]
-        return peak + self._weights @ self._arms(peak)
+    def _arms(self) -> np.ndarray:
+        """From the centre of the charge to the nearest image of each of the region's sites."""
+        return minimum_image(self._host.centers[self.surfaces.sites] - self._centre, self._lattice)
 
     def _recentre(self) -> None:
-        self._centre = self._centre + minimum_image((self._located() - self._centre)[None], self._lattice)[0]
+        # The active state's own centre would not do: a short visit to a wide state sends it round the cell.
+        self._centre = self._centre + self._weights @ self._arms()
 
     def _adopt(self, hamiltonian: Hamiltonian, sites: np.ndarray) -> None:
         h = hamiltonian.numpy()
