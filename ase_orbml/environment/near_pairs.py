@@ -10,6 +10,7 @@ import numpy as np
 from numba import njit
 
 from ase_orbml.jit import cached_jit
+from ase_orbml.structure.periodic import cell_heights
 
 
 class NearPairs(NamedTuple):
@@ -28,7 +29,7 @@ class NearPairs(NamedTuple):
 
 def near_pairs(positions: np.ndarray, box: np.ndarray, reach: float) -> NearPairs:
     dual = np.linalg.inv(box)
-    heights = 1 / np.linalg.norm(dual, axis=0)
+    heights = cell_heights(box)
     shape = np.maximum(heights // reach, 1).astype(np.int64)
     spans = np.ceil(reach * shape / heights).astype(np.int64)
     wraps, bins = np.divmod(np.floor(positions @ dual * shape).astype(np.int64), shape)

@@ -122,7 +122,8 @@ def _squares(vectors: np.ndarray) -> np.ndarray:
     return np.einsum("...x,...x->...", vectors, vectors)
 
 
-def _heights(box: np.ndarray) -> np.ndarray:
+def cell_heights(box: np.ndarray) -> np.ndarray:
+    """(3,) the distances between opposite faces."""
     return 1 / np.linalg.norm(np.linalg.inv(box), axis=0)
 
 
@@ -135,7 +136,7 @@ def _without_voids(
     """
     periodic = len(lattice)
     box = np.concatenate([lattice, np.linalg.svd(lattice)[2][periodic:]]) if periodic else np.eye(3)
-    heights = _heights(box)
+    heights = cell_heights(box)
     if periodic and (thinnest := heights[:periodic].min()) < THINNEST_CELL:
         raise CrowdedError(f"the cell is only {thinnest:.2g} Å thick")
     fractions = positions @ np.linalg.inv(box)
@@ -154,5 +155,5 @@ def _check_density(points: np.ndarray, box: np.ndarray, cutoff: float) -> None:
     x, y, z = np.floor((points - points.min(0)) / cutoff).astype(np.int64).T
     # Cubes share a key only in a frame that is millions of cutoffs wide.
     fullest = np.unique((x * (y.max() + 1) + y) * (z.max() + 1) + z, return_counts=True)[1].max()
-    if fullest * np.maximum(cutoff / _heights(box), 1).prod() > MOST_IN_REACH:
+    if fullest * np.maximum(cutoff / cell_heights(box), 1).prod() > MOST_IN_REACH:
         raise CrowdedError(f"hundreds of atoms lie within {2 * cutoff:.0f} Å of each other")

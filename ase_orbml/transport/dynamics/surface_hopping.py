@@ -16,7 +16,7 @@ from ase_orbml.tables import Table
 from ase_orbml.transport.dynamics.binding import Binding, find_bindings
 from ase_orbml.transport.dynamics.run import ChargeDynamics, EhrenfestCalculator
 from ase_orbml.transport.dynamics.surfaces import HoppingCarrier
-from ase_orbml.transport.mobility.tensor import check_range
+from ase_orbml.transport.mobility.tensor import check_range, check_reorganization
 
 
 class SurfaceHopping(ChargeDynamics):
@@ -171,7 +171,7 @@ def _checked(wanted: Any, force_field: Any) -> Any:
             raise ValueError(f'reorganization_energy must be "predicted", "implied" or in eV, not {wanted!r}')
         return wanted
     for value in wanted.values() if isinstance(wanted, Mapping) else [wanted]:
-        check_range("reorganization energy", value, 1e-3, 5, "eV")
+        check_reorganization(value)
     return wanted
 
 

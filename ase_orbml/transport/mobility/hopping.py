@@ -11,7 +11,7 @@ from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.hamiltonian.series import TimeAverage, each_frame
 from ase_orbml.transport.mobility.master import Network
 from ase_orbml.transport.mobility.rates import Rates
-from ase_orbml.transport.mobility.tensor import Mobility, check_periodic, check_range
+from ase_orbml.transport.mobility.tensor import Mobility, check_periodic, check_range, check_reorganization
 
 MARCUS, JORTNER = "Marcus hopping", "Marcus-Levich-Jortner hopping"
 # Of 2 V / λ. At 1 no barrier is left between two molecules, and at this a quarter of it.
@@ -82,7 +82,7 @@ def hopping_mobility(
     """`stretches`: each one's mean Hamiltonian, outer reorganisation energy and number of frames."""
     inner = np.asarray(reorganization_energy, float)
     for value in np.unique(inner):
-        check_range("reorganization energy", value, 1e-3, 5, "eV")
+        check_reorganization(value)
     check_range("temperature", temperature, 1, 5000, "K")
     check_range("field", field, 0, 1e7, "V/cm")
     tensors, weights, ratios = [], [], []

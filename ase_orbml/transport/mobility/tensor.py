@@ -120,6 +120,10 @@ class Mobility(Tabulated):
         return vector / np.linalg.norm(vector)
 
 
+def check_reorganization(energy: float) -> None:
+    check_range("reorganization energy", energy, 1e-3, 5, "eV")
+
+
 def check_range(name: str, value: float, low: float, high: float, unit: str) -> None:
     """The limits are far outside real use, and catch a value in the wrong unit."""
     if not low <= value <= high:

@@ -15,7 +15,7 @@ from ase_orbml.tables import Table
 from ase_orbml.transport.mobility.hopping import DISCONNECTED
 from ase_orbml.transport.mobility.material import Material, from_frames, from_old_file
 from ase_orbml.transport.mobility.result import MobilityResult
-from ase_orbml.transport.mobility.tensor import Mobility, check_range
+from ase_orbml.transport.mobility.tensor import Mobility, check_range, check_reorganization
 from ase_orbml.transport.mobility.theories import Theories, holds, why
 from ase_orbml.transport.reorganization import predicted_reorganization
 
@@ -132,7 +132,7 @@ def _check_ranges(temperature: float, reorganization_energy: Any, fluctuation_ti
     check_range("temperature", temperature, 1, 5000, "K")
     given = reorganization_energy
     for value in [] if given is None else given.values() if isinstance(given, Mapping) else [given]:
-        check_range("reorganization energy", value, 1e-3, 5, "eV")
+        check_reorganization(value)
     if fluctuation_time is not None:
         check_range("fluctuation time", fluctuation_time, 2, 1e6, "fs")
 

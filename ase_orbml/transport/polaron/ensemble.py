@@ -22,7 +22,7 @@ from ase_orbml.md.thermal import whole_crystal
 from ase_orbml.output import replacing
 from ase_orbml.structure.chains.cutting import CHROMOPHORES
 from ase_orbml.transport.mobility.material import names_atoms
-from ase_orbml.transport.mobility.tensor import check_range
+from ase_orbml.transport.mobility.tensor import check_range, check_reorganization
 from ase_orbml.transport.polaron.result import Ensemble, PolaronResult
 from ase_orbml.transport.polaron.supercell import polaron_supercell
 from ase_orbml.transport.polaron.trajectory import RECORDING, Plan, run_trajectory
@@ -78,7 +78,7 @@ def polaron_mobility(
     check_range("duration", duration, 6 * RECORDING, 1e6, "fs")
     check_range("warming", warming, 0, 1e6, "fs")
     if reorganization_energy is not None:
-        check_range("reorganization energy", reorganization_energy, 1e-3, 5, "eV")
+        check_reorganization(reorganization_energy)
     if trajectories < 1 or not len(temperatures):
         raise ValueError("give at least one trajectory and one temperature")
     if not crystal.pbc.all():

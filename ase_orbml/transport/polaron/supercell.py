@@ -5,6 +5,7 @@ from ase import units
 
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.md.force_field import repeats_needed
+from ase_orbml.structure.periodic import cell_heights
 
 # The cell's width in coherence lengths: the distance that the band carries a charge before the site energies'
 # thermal noise, of variance λkT, has scrambled its phase.
@@ -17,16 +18,13 @@ _UNCOUPLED = 1.0
 
 def polaron_supercell(h: Hamiltonian, reorganization: float, temperature: float, size: int) -> np.ndarray:
     """(3,) repeats of the cell of `h`, with at least `size` molecules. The units are eV and K."""
-    dual = np.linalg.inv(h.cell)
-    widths = 1 / np.linalg.norm(dual, axis=0)
-    steps = np.square(h.vectors @ dual)
+    steps = np.square(h.vectors @ np.linalg.inv(h.cell))
     strengths = 2 * np.square(h.couplings) / len(h.centers)
     band = strengths @ steps + 1e-12
     coherence = np.sqrt(band / (reorganization * units.kB * temperature))
     hop = np.sqrt(strengths @ steps**2 / band)
-    wanted = np.maximum(
-        _COHERENCE_LENGTHS * coherence, _FEWEST_HOPS * hop * (coherence * widths > _UNCOUPLED)
-    )
+    mixes = coherence * cell_heights(h.cell) > _UNCOUPLED
+    wanted = np.maximum(_COHERENCE_LENGTHS * coherence, _FEWEST_HOPS * hop * mixes)
     repeats = np.maximum(np.ceil(wanted).astype(int), repeats_needed(h.cell))
     while repeats.prod(dtype=float) * (h.molecule.max() + 1) < size:
         # Thermal motion opens the weaker directions, so they get more than their share.
