@@ -21,10 +21,10 @@ from ase_orbml.md.box import get_positions
 from ase_orbml.md.thermal import start_run, whole_crystal
 from ase_orbml.structure.frames import read_frame
 from ase_orbml.transport import SurfaceHopping
-from ase_orbml.transport.constants import CM2_PER_S, HBAR
+from ase_orbml.transport.constants import HBAR
 
 sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/dynamics")]
-from holstein import KT, Holstein, model_run  # noqa: E402
+from holstein import KT, Holstein, model_run, ring_mobility  # noqa: E402
 
 
 def marcus(reorganization=0.2, step=1.0, events=100):
@@ -50,19 +50,10 @@ def marcus(reorganization=0.2, step=1.0, events=100):
         print(f"{force} {1e3 * coupling:g} {events / waited / expected:.2f} ± {events**-0.5:.0%}", flush=True)
 
 
-def chain(duration=100_000, lag=200):
+def chain(duration=200_000):
     print("sites, step (fs), mobility (cm²/Vs)")
     for sites, step in ((24, 2.0), (48, 2.0), (96, 2.0), (24, 1.0)):
-        run = model_run(Holstein(sites, 0.04, 0.15), step, 0)
-        path = np.array([next(run).displacement[0] for _ in range(round(duration / step))])[
-            :: round(20 / step)
-        ]
-        blocks = np.array_split(path, 10)
-        slopes = [
-            np.diff([np.mean((own[k:] - own[:-k]) ** 2) for k in (lag // 80, lag // 20)])[0] for own in blocks
-        ]
-        values = np.array(slopes) / (20 * (lag // 20 - lag // 80)) / 2 * CM2_PER_S / KT
-        print(f"{sites} {step} {values.mean():.2f} ± {values.std(ddof=1) / 10**0.5:.2f}", flush=True)
+        print(sites, step, "{:.2f} ± {:.2f}".format(*ring_mobility(sites, step, duration, 20)), flush=True)
 
 
 def thermal(path, repeats=(6, 5, 2)):

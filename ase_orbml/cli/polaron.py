@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("duration", 1000.0, "of a trajectory"),
         ("time-step", 1.0, "of its dynamics"),
         ("warming", 1500.0, "of the run before it"),
-        ("size", 200, "the least number of molecules"),
+        ("size", 400, "the least number of molecules"),
         ("seed", 0, "of the random numbers"),
     ):
         group.add_argument(

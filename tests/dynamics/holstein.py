@@ -1,5 +1,7 @@
 """A Holstein model as a builder and a force field: each site is one atom on a spring along z."""
 
+from itertools import islice
+
 import numpy as np
 from ase import Atoms, units
 from ase.calculators.calculator import Calculator
@@ -8,6 +10,7 @@ from ase.md.md import MolecularDynamics
 from lattices import model, ring
 
 from ase_orbml.transport import SurfaceHopping
+from ase_orbml.transport.constants import CM2_PER_S
 
 SPACING, MASS = 4.0, 12.0
 KT = 300 * units.kB
@@ -87,3 +90,13 @@ def model_run(system, step, seed):
         md.nsteps += 1
         md.call_observers()
         yield charge.carrier
+
+
+def ring_mobility(sites, step, duration, blocks=10):
+    """In cm²/Vs, and its standard error. The ring is that of benchmarks/holstein_exact.py."""
+    run = model_run(Holstein(sites, 0.025, 0.07), step, 0)
+    every_20_fs = islice(run, 0, round(duration / step), round(20 / step))
+    paths = np.array_split([carrier.displacement[0] for carrier in every_20_fs], blocks)
+    squares = np.array([[np.mean((path[lag:] - path[:-lag]) ** 2) for lag in (2, 8)] for path in paths])
+    values = np.diff(squares) / (20 * 6) / 2 * CM2_PER_S / KT
+    return values.mean(), values.std(ddof=1) / np.sqrt(blocks)

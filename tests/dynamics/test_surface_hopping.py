@@ -6,7 +6,7 @@ from ase import units
 from ase.md.nose_hoover_chain import NoseHooverChainNVT
 from ase.md.verlet import VelocityVerlet
 from ase.optimize import BFGS
-from holstein import Holstein, model_run
+from holstein import Holstein, model_run, ring_mobility
 from lattices import model, rewrapped, ring
 from samples import THIOPHENE, crystal, from_smiles, polythiophene
 from scipy.special import softmax
@@ -37,7 +37,7 @@ def test_the_total_energy_is_conserved_through_hops(rng):
     chain = Holstein(8, 0.03, 0.1)
     md = VelocityVerlet(chain.atoms(rng), 0.5 * units.fs)
     charge = SurfaceHopping(md, chain, seed=0)
-    assert np.ptp(energies_along(md, 1200)) < 2e-4
+    assert np.ptp(energies_along(md, 2400)) < 2e-4
     assert charge.hops > 2 and charge.frustrated > 2
 
 
@@ -52,6 +52,25 @@ def test_states_are_filled_as_boltzmann_has_it():
     assert abs(np.mean(excess)) < KT / 4
     # The atoms' distribution is itself weighted by the carrier, so this holds frame by frame on average.
     assert visits / visits.sum() == pytest.approx(expected / expected.sum(), abs=0.08)
+
+
+def test_a_rings_mobility_is_near_the_exact_one_however_long_it_is():
+    (short, short_error), (long, long_error) = (ring_mobility(sites, 2.0, 16_000) for sites in (24, 48))
+    assert abs(long - short) < 3 * np.hypot(short_error, long_error)
+    # benchmarks/holstein_exact.py gives 1.08. Spurious long-range transfer makes this mean 3.
+    assert 0.7 < (short + long) / 2 < 2
+
+
+def test_decoherence_keeps_the_mean_populations_and_moves_no_charge_far(rng):
+    h = ring(60, 0.025, energies=rng.normal(0, 0.02, 60))
+    populations, far = [], []
+    for _ in range(400):
+        carrier = HoppingCarrier(h, 0, 300, rng)
+        carrier.decohere(20.0, rng)
+        populations.append(abs(carrier.amplitudes @ carrier.surfaces.states) ** 2)
+        far.append(carrier.populations[10:51].sum())
+    assert np.mean(populations, 0) == pytest.approx(carrier.surfaces.states[0] ** 2, abs=0.015)
+    assert np.std(populations, 0).max() > 0.03 and max(far) < 1e-6
 
 
 def crossing(coupling, time, speed=0.005):
@@ -71,7 +90,7 @@ def test_a_crossing_with_a_far_site_moves_no_charge(rng):
     for time in np.arange(-9.2, 10):
         carrier.step(1.0, crossing(1e-9, time))
         assert carrier.chances.sum() < 1e-9
-        carrier.decohere(1.0)
+        carrier.decohere(1.0, rng)
     assert carrier.active == 1 and carrier.felt**2 == pytest.approx([1, 0]) and carrier.msd < 1e-9
 
 
@@ -84,10 +103,11 @@ def test_a_region_that_follows_the_charge_gives_what_the_whole_cell_gives(monkey
     found = []
     for size in (60, 30):
         monkeypatch.setattr(surfaces, "REGION", size)
-        carrier = HoppingCarrier(well(0), "ground", 300, np.random.default_rng(0))
+        rng = np.random.default_rng(0)
+        carrier = HoppingCarrier(well(0), "ground", 300, rng)
         for time in range(1, 301):
             carrier.step(1.0, well(time))
-            carrier.decohere(1.0)
+            carrier.decohere(1.0, rng)
         found.append([carrier.energy, carrier.displacement[0] / 100, carrier.ipr])
     assert found[0] == pytest.approx(found[1], abs=1e-3) and found[0][1] == pytest.approx(3.6, abs=0.05)
 

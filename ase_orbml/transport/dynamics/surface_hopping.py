@@ -138,7 +138,7 @@ class SurfaceHopping(ChargeDynamics):
         target = int(np.searchsorted(chances, self._rng.random() * max(chances[-1], 1), side="right"))
         if target < len(chances):
             self._attempt(target)
-        carrier.decohere(self.md.dt / units.fs)
+        carrier.decohere(self.md.dt / units.fs, self._rng)
 
     def _attempt(self, target: int) -> None:
         """The atoms pay for the hop along the direction that couples the two states, or bounce off it."""

@@ -23,9 +23,9 @@ REGION = 500
 _FOLLOWING = 10.0
 # eV. Weaker couplings all count as this far away.
 _FAINT = 1e-5
-# eV. Coherence decays at the rate gap / ħ, but far more slowly within this gap. That is where two states
-# cross, and damping there would add transitions of its own.
-CROSSING_WIDTH = 0.1
+# eV. Two states lose their coherence at the rate gap² / (2ħ RESOLUTION).
+# A coarser reading lets the wave function heat and a finer one shakes it, so the mobility is flattest here.
+RESOLUTION = 0.05
 
 
 class Surfaces(NamedTuple):
@@ -63,7 +63,7 @@ class HoppingCarrier(BaseCarrier):
             amplitudes = initial_amplitudes(h, start)
             centre = int(abs(amplitudes).argmax())
         self.time = self._followed = 0.0
-        self._adopt(hamiltonian, _region(h, centre))
+        self._adopt(hamiltonian, _region(h, [centre]))
         sites, energies, states = self.surfaces
         if thermal:
             # The states at a region's rim are not those of the whole cell.
@@ -90,10 +90,10 @@ class HoppingCarrier(BaseCarrier):
         """
         old, before = self.surfaces, self._host
         sites = old.sites
-        if self.time >= self._followed + _FOLLOWING:
-            sites = _region(before, int(abs(self.amplitudes).argmax()))
-            self._followed = self.time
         followed = int(abs(self.amplitudes).argmax())
+        if self.time >= self._followed + _FOLLOWING:
+            sites = _region(before, [followed, int(abs(self.felt).argmax())])
+            self._followed = self.time
         self._adopt(hamiltonian, sites)
         new, now = self.surfaces, self._host
         change = identity(len(now.centers), format="csr") if basis_change is None else basis_change
@@ -119,18 +119,19 @@ class HoppingCarrier(BaseCarrier):
         self._recentre()
         self.time += time
 
-    def decohere(self, time: float) -> None:
-        """Damp the other states towards the active one.
+    def decohere(self, time: float, rng: np.random.Generator) -> None:
+        """Let the atoms take a blurred reading of the active state's energy, and keep what agrees with it.
+
+        A smooth filter of the energy is short-ranged, and its noise leaves each state's mean population as it
+        was. Damping towards the active state has neither property, and carries the charge across the cell.
 
         Args:
             time: for how long, in fs.
+            rng: draws the error of the reading.
         """
-        gaps = abs(self.surfaces.energies - self.energy)
-        damped = self._coefficients * np.exp(-time / HBAR * gaps**3 / (gaps**2 + CROSSING_WIDTH**2))
-        phase = np.exp(1j * np.angle(damped[self.active]))
-        damped[self.active] = 0
-        damped[self.active] = phase * np.sqrt(max(1 - np.vdot(damped, damped).real, 0))
-        self._coefficients = damped
+        gaps = (self.surfaces.energies - self.energy) * np.sqrt(time / (HBAR * RESOLUTION))
+        filtered = self._coefficients * np.exp(gaps * (rng.standard_normal() - gaps))
+        self._coefficients = filtered / np.linalg.norm(filtered)
         self._recentre()
 
     def on_sites(self, coefficients: np.ndarray) -> np.ndarray:
@@ -242,14 +243,14 @@ class HoppingCarrier(BaseCarrier):
         self._host: Hamiltonian = h
 
 
-def _region(h: Hamiltonian, centre: int) -> np.ndarray:
-    """The sites that the strongest couplings join to `centre`, which follow a layer or a stack."""
+def _region(h: Hamiltonian, centres: list[int]) -> np.ndarray:
+    """The sites that the strongest couplings join to `centres`, which follow a layer or a stack."""
     count = len(h.centers)
     if count <= REGION:
         return np.arange(count)
     resistances = abs(h.to_scipy())
     resistances.data = 1 / np.maximum(resistances.data, _FAINT)
-    distances = dijkstra(resistances, indices=centre)
+    distances = dijkstra(resistances, indices=centres, min_only=True)
     # A molecule's orbitals turn into each other, so they go in together.
     nearest = np.full(h.molecule.max() + 1, np.inf)
     np.minimum.at(nearest, h.molecule, distances)

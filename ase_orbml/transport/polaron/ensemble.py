@@ -39,7 +39,7 @@ def polaron_mobility(
     duration: float = 1000.0,
     time_step: float = 1.0,
     warming: float = 1500.0,
-    size: int = 200,
+    size: int = 400,
     repeats: Sequence[int] | None = None,
     reorganization_energy: float | None = None,
     seed: int = 0,

@@ -13,10 +13,13 @@ from ase_orbml.transport.mobility.tensor import Mobility
 SURFACE_HOPPING = "surface hopping"
 # The charge's standard deviation, as a share of the cell's width. One that fills the cell has 0.29.
 WIDEST = 0.2
-# Records over which that is averaged, so that a hop between two layers does not count.
-_LASTING = 5
+# Records. Trust ends where the charge is wider for more than half of so many. Brief visits to wide states are
+# how it travels, and to drop them would keep only the slow trajectories.
+_LASTING = 20
+# The share of wide records that deserves a note.
+_CRAMPED = 0.15
 # As shares of a trajectory: the start, in which the polaron forms; and the lags that give the slope.
-_FORMING, _FIRST_LAG, _LAST_LAG = 0.1, 0.1, 0.35
+_FORMING, _FIRST_LAG, _LAST_LAG = 0.1, 0.04, 0.16
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,8 @@ class Ensemble:
         time, msd: (t,) in fs, and (t, 3, 3) the mean squared displacement after it in Å².
         ipr: (samples,) the mean number of molecules under the charge.
         trusted: the share of all records before the charge felt the cell's size.
+        wide: the share of all records in which it was wider than a fifth of the cell. The mobility is too low
+            by about as much.
         records: each trajectory's arrays: `time`, `energy`, `ipr`, `populations`, `displacement`, `extent`,
             and the molecules' `centers`.
     """
@@ -37,6 +42,7 @@ class Ensemble:
     msd: np.ndarray
     ipr: np.ndarray
     trusted: float
+    wide: float
     records: Sequence[dict[str, np.ndarray]]
 
     @classmethod
@@ -52,25 +58,38 @@ class Ensemble:
             ValueError: the charge fills the cell in all of them.
         """
         time = records[0]["time"]
-        start, first, last = (max(round(share * len(time)), 1) for share in (_FORMING, _FIRST_LAG, _LAST_LAG))
-        ends = [_trusted_records(own["extent"]) for own in records]
-        usable = [(own, end) for own, end in zip(records, ends) if end > start + last]
+        start, first = (max(round(share * len(time)), 1) for share in (_FORMING, _FIRST_LAG))
+        last = max(round(_LAST_LAG * len(time)), first + 1)
+        too_wide = np.array([own["extent"].max(1) > WIDEST for own in records])
+        ends = [_trusted_records(own) for own in too_wide]
+        usable = [(own, end) for own, end in zip(records, ends) if end > start + 2 * last]
         if not usable:
             raise ValueError(
                 f"at {temperature:g} K the charge fills the cell in every trajectory: use more molecules"
             )
-        curves = np.array([_mean_squares(own["displacement"][start:end], last) for own, end in usable])
+        curves = np.array([_mean_squares(own["displacement"][start:end], 2 * last) for own, end in usable])
         slopes = (curves[:, last] - curves[:, first]) / (time[last] - time[first])
         weights = [end - start - last for _, end in usable]
         mobility = Mobility.from_diffusion(list(slopes / 2), weights, SURFACE_HOPPING, h, temperature)
         trusted = sum(ends) / (len(time) * len(records))
-        note = f"The charge felt the cell's size, so {trusted:.0%} of the records count: use more molecules."
+        wide = float(too_wide.mean())
+        notes = []
+        if trusted < 1 or wide > _CRAMPED:
+            notes.append(
+                f"The charge felt the cell's size for {wide:.0%} of the time, and {trusted:.0%} of the "
+                "records count: use more molecules."
+            )
+        if _levels_off(slopes, (curves[:, -1] - curves[:, last]) / time[last]):
+            notes.append(
+                "The mean squared displacement levels off, so this is too high: use a longer duration."
+            )
         return cls(
-            replace(mobility, notes=(note,) * (trusted < 1)),
-            time[: last + 1],
+            replace(mobility, notes=tuple(notes)),
+            time[: 2 * last + 1],
             np.average(curves, axis=0, weights=weights),
             np.array([own["ipr"][start:end].mean() for own, end in usable]),
             trusted,
+            wide,
             records,
         )
 
@@ -110,6 +129,7 @@ class PolaronResult(Tabulated):
                 "ipr_standard_error": float(_error(own.ipr)) if len(own.ipr) > 1 else None,
                 "trajectories": len(own.ipr),
                 "trusted": own.trusted,
+                "wide": own.wide,
                 "time": own.time.tolist(),
                 "msd": own.msd.trace(axis1=1, axis2=2).tolist(),
             }
@@ -119,10 +139,19 @@ class PolaronResult(Tabulated):
         return {"unit": "cm^2/Vs", "carrier": carrier, "repeats": self.repeats.tolist(), "temperatures": rows}
 
 
-def _trusted_records(extents: np.ndarray) -> int:
-    lasting = np.array([np.convolve(axis, np.ones(_LASTING) / _LASTING)[: len(axis)] for axis in extents.T])
-    too_wide = lasting.max(0) > WIDEST
-    return int(too_wide.argmax()) if too_wide.any() else len(too_wide)
+def _trusted_records(too_wide: np.ndarray) -> int:
+    window = min(_LASTING, len(too_wide))
+    lasting = np.convolve(too_wide, np.ones(window), "valid") > window / 2
+    if not lasting.any():
+        return len(too_wide)
+    begins = lasting.argmax()
+    return int(begins + too_wide[begins:].argmax())
+
+
+def _levels_off(early: np.ndarray, late: np.ndarray) -> bool:
+    """Whether the (samples, 3, 3) slopes fall beyond their error, as when a charge rattles in a trap."""
+    falls = (early - late).trace(axis1=1, axis2=2)
+    return bool(len(falls) > 3 and falls.mean() > 3 * _error(falls))
 
 
 def _mean_squares(path: np.ndarray, longest: int) -> np.ndarray:
