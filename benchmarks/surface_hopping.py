@@ -68,13 +68,15 @@ def thermal(path, repeats=(6, 5, 2)):
     atoms.calc = ForceField()
     md = VelocityVerlet(atoms, units.fs)
     charge = SurfaceHopping(md, builder, seed=0)
-    excess = []
+    excess, totals = [], []
     for _ in md.irun(1000):
         levels = charge.carrier.surfaces.energies
         excess.append(charge.carrier.energy - softmax(-levels / KT) @ levels)
+        totals.append(atoms.get_total_energy())
     print(charge, charge.reorganization(), sep="\n")
     print(f"{charge.hops} hops, {charge.frustrated} frustrated; mean IPR {charge.history['ipr'].mean():.1f}")
     print("meV above the thermal mean, by 200 fs:", (1e3 * np.reshape(excess[1:], (5, -1)).mean(1)).round())
+    print("meV of total energy gained, by 200 fs:", 1e3 * np.diff(np.reshape(totals[1:], (5, -1)).mean(1)))
 
 
 def speed(steps=20):

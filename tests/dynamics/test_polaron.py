@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from ase.build import molecule
 from lattices import box, ring
 
 from ase_orbml.cli.main import main
@@ -9,6 +10,7 @@ from ase_orbml.md import naphthalene_crystal
 from ase_orbml.transport.polaron import ensemble
 from ase_orbml.transport.polaron.result import Ensemble
 from ase_orbml.transport.polaron.supercell import polaron_supercell
+from ase_orbml.transport.polaron.trajectory import Plan, run_trajectory
 
 SHORT = (
     "--trajectories 2 --duration 60 --time-step 1.5 --warming 150 --size 1 --no-electrostatics --scale 0.3"
@@ -59,6 +61,17 @@ def test_the_supercell_grows_with_the_coupling_and_has_three_layers_where_they_m
     assert repeats((0.1, 0.05, 0.004)) == [16, 8, 3]
     assert repeats((0.05, 0.025, 0), temperature=75) == [16, 8, 2]
     assert 1000 <= np.prod(repeats((0.1, 0.05, 0), size=1000)) < 1100
+
+
+def test_a_trajectory_on_the_gpu_path_has_the_cpus_records():
+    pytest.importorskip("triton")
+    stack = molecule("C2H4", cell=(4.2, 19, 19), pbc=True).repeat((5, 1, 1))
+    cpu, gpu = (
+        run_trajectory(Plan(stack, {"device": device}, 0.5, 0.0, 0.0, 1.0, 0), (300.0, 0))[1]
+        for device in ("cpu", "cuda")
+    )
+    for name, values in cpu.items():
+        assert gpu[name] == pytest.approx(values, abs=1e-3)
 
 
 def test_a_stopped_ensemble_resumes_and_a_cluster_gives_the_same(tmp_path, monkeypatch, dask_cluster):
