@@ -50,7 +50,7 @@ def marcus(reorganization=0.2, step=1.0, events=100):
         print(f"{force} {1e3 * coupling:g} {events / waited / expected:.2f} ± {events**-0.5:.0%}", flush=True)
 
 
-def chain(duration=200_000):
+def chain(duration=500_000):
     print("sites, step (fs), mobility (cm²/Vs)")
     for sites, step in ((24, 2.0), (48, 2.0), (96, 2.0), (24, 1.0)):
         print(sites, step, "{:.2f} ± {:.2f}".format(*ring_mobility(sites, step, duration, 20)), flush=True)

@@ -37,12 +37,13 @@ def test_the_fit_finds_a_walks_mobility_and_ignores_it_once_it_fills_the_cell(wi
     assert (found.trusted, bool(found.mobility.notes)) == ((0.75, True) if widest else (1, False))
 
 
-def test_brief_visits_to_wide_states_are_counted_but_end_no_trajectory(rng):
+def test_brief_visits_to_wide_states_or_a_spread_across_the_flow_end_no_trajectory(rng):
     records = [walk(rng) for _ in range(4)]
     for own in records:
-        own["extent"][np.arange(200) % 40 < 8] = 0.28
+        own["extent"][np.arange(200) % 40 < 8, 0] = 0.28
+        own["extent"][:, 2] = 0.25
     found = Ensemble.of(records, ring(3, 0.1), 300)
-    assert (found.trusted, found.wide) == (1, 0.2) and "20% of the time" in found.mobility.notes[0]
+    assert (found.trusted, *found.wide) == (1, 0.2, 0, 1) and "20% too low along a" in found.mobility.notes[0]
 
 
 def test_a_charge_that_only_rattles_gets_a_note(rng):

@@ -1,10 +1,11 @@
 """What an ensemble of polaron trajectories says: mobilities, and how far the charge is spread."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from ase.cell import Cell
 
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.tables import Table, Tabulated
@@ -15,7 +16,9 @@ SURFACE_HOPPING = "surface hopping"
 WIDEST = 0.2
 # Records. Trust ends where the charge is wider for more than half of so many. Brief visits to wide states are
 # how it travels, and to drop them would keep only the slow trajectories.
-_LASTING = 20
+_LASTING = 40
+# Of the fastest axis's squared steps. Being spread along a slower axis ends no trajectory.
+_CONDUCTING = 0.1
 # The share of wide records that deserves a note.
 _CRAMPED = 0.15
 # As shares of a trajectory: the start, in which the polaron forms; and the lags that give the slope.
@@ -31,8 +34,8 @@ class Ensemble:
         time, msd: (t,) in fs, and (t, 3, 3) the mean squared displacement after it in Å².
         ipr: (samples,) the mean number of molecules under the charge.
         trusted: the share of all records before the charge felt the cell's size.
-        wide: the share of all records in which it was wider than a fifth of the cell. The mobility is too low
-            by about as much.
+        wide: (3,) the share of all records in which it was wider than a fifth of the cell, along each axis.
+            The mobility along that axis is too low by about as much.
         records: each trajectory's arrays: `time`, `energy`, `ipr`, `populations`, `displacement`, `extent`,
             and the molecules' `centers`.
     """
@@ -42,7 +45,7 @@ class Ensemble:
     msd: np.ndarray
     ipr: np.ndarray
     trusted: float
-    wide: float
+    wide: np.ndarray
     records: Sequence[dict[str, np.ndarray]]
 
     @classmethod
@@ -60,8 +63,9 @@ class Ensemble:
         time = records[0]["time"]
         start, first = (max(round(share * len(time)), 1) for share in (_FORMING, _FIRST_LAG))
         last = max(round(_LAST_LAG * len(time)), first + 1)
-        too_wide = np.array([own["extent"].max(1) > WIDEST for own in records])
-        ends = [_trusted_records(own) for own in too_wide]
+        too_wide = np.array([own["extent"] > WIDEST for own in records])
+        conducting = _conducting_axes(records, h.cell)
+        ends = [_trusted_records(own[:, conducting].any(1)) for own in too_wide]
         usable = [(own, end) for own, end in zip(records, ends) if end > start + 2 * last]
         if not usable:
             raise ValueError(
@@ -72,19 +76,10 @@ class Ensemble:
         weights = [end - start - last for _, end in usable]
         mobility = Mobility.from_diffusion(list(slopes / 2), weights, SURFACE_HOPPING, h, temperature)
         trusted = sum(ends) / (len(time) * len(records))
-        wide = float(too_wide.mean())
-        notes = []
-        if trusted < 1 or wide > _CRAMPED:
-            notes.append(
-                f"The charge felt the cell's size for {wide:.0%} of the time, and {trusted:.0%} of the "
-                "records count: use more molecules."
-            )
-        if _levels_off(slopes, (curves[:, -1] - curves[:, last]) / time[last]):
-            notes.append(
-                "The mean squared displacement levels off, so this is too high: use a longer duration."
-            )
+        wide = too_wide.mean((0, 1))
+        late_slopes = (curves[:, -1] - curves[:, last]) / time[last]
         return cls(
-            replace(mobility, notes=tuple(notes)),
+            replace(mobility, notes=tuple(_notes(trusted, wide, slopes - late_slopes))),
             time[: 2 * last + 1],
             np.average(curves, axis=0, weights=weights),
             np.array([own["ipr"][start:end].mean() for own, end in usable]),
@@ -129,7 +124,7 @@ class PolaronResult(Tabulated):
                 "ipr_standard_error": float(_error(own.ipr)) if len(own.ipr) > 1 else None,
                 "trajectories": len(own.ipr),
                 "trusted": own.trusted,
-                "wide": own.wide,
+                "wide": own.wide.tolist(),
                 "time": own.time.tolist(),
                 "msd": own.msd.trace(axis1=1, axis2=2).tolist(),
             }
@@ -137,6 +132,13 @@ class PolaronResult(Tabulated):
         ]
         carrier = next(iter(self.ensembles.values())).mobility.carrier
         return {"unit": "cm^2/Vs", "carrier": carrier, "repeats": self.repeats.tolist(), "temperatures": rows}
+
+
+def _conducting_axes(records: Sequence[dict[str, np.ndarray]], cell: np.ndarray) -> np.ndarray:
+    normals = Cell(cell).complete().reciprocal()
+    steps = np.concatenate([np.diff(own["displacement"], axis=0) for own in records])
+    squares = np.square(steps @ normals.array.T / normals.lengths()).mean(0)
+    return squares >= _CONDUCTING * squares.max()
 
 
 def _trusted_records(too_wide: np.ndarray) -> int:
@@ -148,10 +150,17 @@ def _trusted_records(too_wide: np.ndarray) -> int:
     return int(begins + too_wide[begins:].argmax())
 
 
-def _levels_off(early: np.ndarray, late: np.ndarray) -> bool:
-    """Whether the (samples, 3, 3) slopes fall beyond their error, as when a charge rattles in a trap."""
-    falls = (early - late).trace(axis1=1, axis2=2)
-    return bool(len(falls) > 3 and falls.mean() > 3 * _error(falls))
+def _notes(trusted: float, wide: np.ndarray, bends: np.ndarray) -> Iterator[str]:
+    """`bends` holds by how much each sample's (3, 3) slope falls after the lags that give the mobility."""
+    if trusted < 1:
+        yield f"The charge filled the cell, so {trusted:.0%} of the records count: use more molecules."
+    for axis, share in zip("abc", wide):
+        if share > _CRAMPED:
+            yield f"It is about {share:.0%} too low along {axis}, where the cell is narrow: use more repeats."
+    falls = bends.trace(axis1=1, axis2=2)
+    # A charge may only rattle between two molecules, or in a trap.
+    if len(falls) > 3 and falls.mean() > 3 * _error(falls):
+        yield "The mean squared displacement levels off, so this is too high: use a longer duration."
 
 
 def _mean_squares(path: np.ndarray, longest: int) -> np.ndarray:
