@@ -43,7 +43,7 @@ def test_brief_visits_to_wide_states_or_a_spread_across_the_flow_end_no_trajecto
         own["extent"][np.arange(200) % 40 < 8, 0] = 0.28
         own["extent"][:, 2] = 0.25
     found = Ensemble.of(records, ring(3, 0.1), 300)
-    assert (found.trusted, *found.wide) == (1, 0.2, 0, 1) and "20% too low along a" in found.mobility.notes[0]
+    assert (found.trusted, *found.wide) == (1, 0.2, 0, 1) and "along a for 20%" in found.mobility.notes[0]
 
 
 def test_a_charge_that_only_rattles_gets_a_note(rng):

@@ -156,7 +156,7 @@ def _notes(trusted: float, wide: np.ndarray, bends: np.ndarray) -> Iterator[str]
         yield f"The charge filled the cell, so {trusted:.0%} of the records count: use more molecules."
     for axis, share in zip("abc", wide):
         if share > _CRAMPED:
-            yield f"It is about {share:.0%} too low along {axis}, where the cell is narrow: use more repeats."
+            yield f"The cell is too narrow along {axis} for {share:.0%} of the time: use more repeats there."
     falls = bends.trace(axis1=1, axis2=2)
     # A charge may only rattle between two molecules, or in a trap.
     if len(falls) > 3 and falls.mean() > 3 * _error(falls):
