@@ -9,17 +9,18 @@ momentum, up to a total degree of DEPTH. The mobility is the integral of the cur
 import sys
 from collections import Counter
 from itertools import combinations_with_replacement
+from pathlib import Path
 
 import numpy as np
-from ase import units
 from scipy.sparse import csr_array, diags_array
 
 from ase_orbml.transport.constants import CM2_PER_S, HBAR
 
-KT = 300 * units.kB
-COUPLING, REORGANIZATION, SPACING = 0.025, 0.07, 4.0
-# Per fs. The last one absorbs what reaches the highest degree.
-FREQUENCY, FRICTION, ABSORPTION = 0.05, 0.05, 0.05
+sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/dynamics")]
+from holstein import FREQUENCY, FRICTION, KT, RING_COUPLING, RING_REORGANIZATION, SPACING  # noqa: E402
+
+# Per fs, of what reaches the highest degree.
+ABSORPTION = 0.05
 STEP, STEPS = 2.0, 70
 
 
@@ -43,12 +44,12 @@ def mobility(sites=8, depth=6):
     springs = list(zip(raising[:sites], raising[sites:]))
     bath = sum(FREQUENCY * (x @ p.T - p @ x.T) - FRICTION * p @ p.T for x, p in springs)
     bath = bath - diags_array(ABSORPTION * (degrees == depth))
-    spread = np.sqrt(REORGANIZATION * KT)
+    spread = np.sqrt(RING_REORGANIZATION * KT)
     # The spring shifts its site's energy, and the charge on the site pulls at the spring.
     from_left = [-1j * spread / HBAR * (x + x.T) - FREQUENCY * spread / (2 * KT) * p for x, p in springs]
     shift = np.roll(np.eye(sites), 1, 0)
-    hopping = 1j * COUPLING / HBAR * (shift + shift.T)
-    current = 1j * COUPLING / HBAR * SPACING * (shift - shift.T)
+    hopping = 1j * RING_COUPLING / HBAR * (shift + shift.T)
+    current = 1j * RING_COUPLING / HBAR * SPACING * (shift - shift.T)
 
     def rate(density):
         half = hopping @ density + (bath @ density.reshape(len(density), -1)).reshape(density.shape) / 2

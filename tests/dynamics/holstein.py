@@ -14,6 +14,10 @@ from ase_orbml.transport.constants import CM2_PER_S
 
 SPACING, MASS = 4.0, 12.0
 KT = 300 * units.kB
+# Per fs.
+FREQUENCY, FRICTION = 0.05, 0.05
+# eV. The ring that benchmarks/holstein_exact.py solves.
+RING_COUPLING, RING_REORGANIZATION = 0.025, 0.07
 
 
 class Springs(Calculator):
@@ -37,7 +41,7 @@ class Holstein:
 
     carrier, device = "electron", "cpu"
 
-    def __init__(self, sites, coupling, reorganization, frequency=0.05, offsets=0.0):
+    def __init__(self, sites, coupling, reorganization, frequency=FREQUENCY, offsets=0.0):
         self.n_sites, self.offsets = sites, offsets
         self.stiffness = MASS * (frequency / units.fs) ** 2
         self.slope = np.sqrt(reorganization * self.stiffness)
@@ -52,7 +56,7 @@ class Holstein:
         atoms.calc = Springs(self.stiffness)
         return atoms
 
-    def langevin(self, rng, step=1.0, friction=0.05):
+    def langevin(self, rng, step=1.0, friction=FRICTION):
         options = {"temperature_K": 300, "friction": friction / units.fs, "fixcm": False, "rng": rng}
         return Langevin(self.atoms(rng), step * units.fs, **options)
 
@@ -74,7 +78,7 @@ def model_run(system, step, seed):
     atoms = system.atoms(rng)
     md = MolecularDynamics(atoms, step * units.fs)
     charge = SurfaceHopping(md, system, seed=seed, interval=10**9)
-    kept = np.exp(-0.05 * step)
+    kept = np.exp(-FRICTION * step)
 
     def kick():
         springs = system.stiffness * (atoms.positions - system.template.centers)
@@ -93,8 +97,8 @@ def model_run(system, step, seed):
 
 
 def ring_mobility(sites, step, duration, blocks=10):
-    """In cm²/Vs, and its standard error. The ring is that of benchmarks/holstein_exact.py."""
-    run = model_run(Holstein(sites, 0.025, 0.07), step, 0)
+    """In cm²/Vs, and its standard error."""
+    run = model_run(Holstein(sites, RING_COUPLING, RING_REORGANIZATION), step, 0)
     every_20_fs = islice(run, 0, round(duration / step), round(20 / step))
     paths = np.array_split([carrier.displacement[0] for carrier in every_20_fs], blocks)
     squares = np.array([[np.mean((path[lag:] - path[:-lag]) ** 2) for lag in (2, 8)] for path in paths])

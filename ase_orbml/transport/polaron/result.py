@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from ase.cell import Cell
+from ase.geometry import complete_cell
 
 from ase_orbml.hamiltonian.result import Hamiltonian
+from ase_orbml.structure.periodic import cell_heights
 from ase_orbml.tables import Table, Tabulated
 from ase_orbml.transport.mobility.tensor import Mobility
 
@@ -135,9 +136,9 @@ class PolaronResult(Tabulated):
 
 
 def _conducting_axes(records: Sequence[dict[str, np.ndarray]], cell: np.ndarray) -> np.ndarray:
-    normals = Cell(cell).complete().reciprocal()
+    box = complete_cell(cell)
     steps = np.concatenate([np.diff(own["displacement"], axis=0) for own in records])
-    squares = np.square(steps @ normals.array.T / normals.lengths()).mean(0)
+    squares = np.square(steps @ np.linalg.inv(box) * cell_heights(box)).mean(0)
     return squares >= _CONDUCTING * squares.max()
 
 
