@@ -7,16 +7,24 @@ if TYPE_CHECKING:
     from ase_orbml.calculators.coupling import CouplingCalculator
     from ase_orbml.calculators.orbital import OrbitalCalculator
     from ase_orbml.hamiltonian.builder import HamiltonianBuilder
+    from ase_orbml.hamiltonian.options import HamiltonianOptions
     from ase_orbml.hamiltonian.result import Hamiltonian
 
-__version__ = "0.2.0"
-__all__ = ["CouplingCalculator", "Hamiltonian", "HamiltonianBuilder", "OrbitalCalculator"]
+__version__ = "0.3.0"
+__all__ = [
+    "CouplingCalculator",
+    "Hamiltonian",
+    "HamiltonianBuilder",
+    "HamiltonianOptions",
+    "OrbitalCalculator",
+]
 
 # ASE imports every plugin, and `orbml --help` imports this file: neither should wait for torch.
 _HOMES = {
     "CouplingCalculator": "calculators.coupling",
     "Hamiltonian": "hamiltonian.result",
     "HamiltonianBuilder": "hamiltonian.builder",
+    "HamiltonianOptions": "hamiltonian.options",
     "OrbitalCalculator": "calculators.orbital",
 }
 

@@ -4,8 +4,8 @@ import errno
 import os
 import secrets
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,30 +14,41 @@ from typing import Any
 
 PathLike = str | os.PathLike[str]
 
+_CLAIM = ".orbml-claim"
 # An unfinished run keeps its state beside its output, under the output's name and one of these.
-SIDE_SUFFIXES = (".progress", ".checkpoint")
+SIDE_SUFFIXES = (".progress", ".checkpoint", _CLAIM)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# Cluster file systems often have none.
+_NO_LOCKS = (errno.ENOLCK, errno.ENOTSUP)
 
 
 @dataclass
-class _Command:
-    """The files that the running command reads, and the existing ones that it means to replace."""
+class _Run:
+    """The files that a run reads, the existing ones that it means to replace, and those it has claimed."""
 
     inputs: list[PathLike]
+    claims: ExitStack
     replaced: list[PathLike] = field(default_factory=list)
+    claimed: set[str] = field(default_factory=set)
+    clean_ups: list[Callable[[], None]] = field(default_factory=list)
 
 
-_command: ContextVar[_Command | None] = ContextVar("command", default=None)
+_run: ContextVar[_Run | None] = ContextVar("run", default=None)
 
 
 @contextmanager
-def keeping_inputs(inputs: Sequence[PathLike], outputs: Sequence[PathLike]) -> Iterator[None]:
-    """Refuse `outputs` that clash with `inputs` or each other, and guard the inputs until the block ends.
+def run_scope(inputs: Sequence[PathLike] = (), outputs: Sequence[PathLike] = ()) -> Iterator[None]:
+    """A command, or a call that does a command's work. One inside another is part of it.
 
-    In the block, `check_new` and `replacing` refuse an input, whatever name the command derives for it.
+    `outputs` that clash with `inputs` or each other are refused. In the block, `check_new` claims an output
+    until the block ends, and it and `replacing` refuse an input, whatever name the run derives for it.
     """
-    token = _command.set(_Command(list(inputs)))
-    try:
+    if _run.get():
+        yield
+        return
+    with ExitStack() as claims:
+        run = _Run(list(inputs), claims)
+        claims.callback(_run.reset, _run.set(run))
         for number, output in enumerate(outputs):
             _check_not_input(output)
             if any(_same_file(output, earlier) for earlier in outputs[:number]):
@@ -48,30 +59,75 @@ def keeping_inputs(inputs: Sequence[PathLike], outputs: Sequence[PathLike]) -> I
                         f"{side} is reserved for the progress of {output}: choose another output"
                     )
         yield
-    finally:
-        _command.reset(token)
+        for clean_up in run.clean_ups:
+            clean_up()
+
+
+def after_the_outputs(clean_up: Callable[[], None]) -> None:
+    """Call it when the `run_scope` has ended without an error. Outside of one, never."""
+    if run := _run.get():
+        run.clean_ups.append(clean_up)
 
 
 def check_new(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = ()) -> None:
-    """Refuse, before any work is done, an output that could not or should not be written.
+    """Refuse, before any work is done, an output that could not or should not be written, and claim it.
 
-    A command's inputs are known from `keeping_inputs`. `inputs` is for functions that Python users call.
+    A command's inputs are known from `run_scope`. `inputs` is for functions that Python users call.
     """
     path = Path(path)
     if not path.parent.is_dir():
         raise ValueError(f"the folder {path.parent} does not exist")
     if path.is_dir():
         raise ValueError(f"{path} is a folder, not a file")
-    if not path.exists():
-        return
-    if not path.is_file():
+    if path.exists() and not path.is_file():
         raise ValueError(f"{path} is a device or a pipe, not a file")
     _check_not_input(path, inputs)
+    run = _run.get()
+    if run and os.path.realpath(path) not in run.claimed:
+        run.claims.enter_context(_claim(path))
+        run.claimed.add(os.path.realpath(path))
+    if not path.exists():
+        return
     if not overwrite:
         raise ValueError(f"{path} exists: pass --overwrite to replace it")
-    if command := _command.get():
+    if run:
         _watch_reads()
-        command.replaced.append(path)
+        run.replaced.append(path)
+
+
+def check_unclaimed(path: PathLike) -> None:
+    """For a reader that cannot make sense of `path`: refuse it as unfinished if another run is writing it."""
+    run = _run.get()
+    is_ours = run is not None and os.path.realpath(path) in run.claimed
+    if not is_ours and _claim_file(path).exists():
+        with _claim(path):
+            pass
+
+
+@contextmanager
+def _claim(path: PathLike) -> Iterator[None]:
+    """The system's lock ends with the process, so the file that a kill leaves behind claims nothing."""
+    from filelock import FileLock, Timeout
+
+    side = _claim_file(path)
+    lock = FileLock(side, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise ValueError(f"another run is writing {path}: wait for it, or choose another output") from None
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            side.unlink()
+        lock.release()
+
+
+def _claim_file(path: PathLike) -> Path:
+    return Path(os.path.realpath(path) + _CLAIM)
 
 
 @contextmanager
@@ -82,6 +138,9 @@ def replacing(path: PathLike) -> Iterator[Path]:
     try:
         yield partial
         _check_not_input(path)
+        # What it replaces, and the progress behind it, must not go before it is on the disk.
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
         if error.errno in _NO_ROOM or str(error.filename) == str(partial):
@@ -102,8 +161,8 @@ def spreadsheet_text(text: str) -> str:
 
 
 def _check_not_input(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
-    command = _command.get()
-    sources = [*inputs, *(command.inputs if command else ())]
+    run = _run.get()
+    sources = [*inputs, *(run.inputs if run else ())]
     if os.path.isfile(path) and any(_same_file(path, source) for source in sources):
         raise ValueError(f"{path} is also an input: choose another output")
 
@@ -119,9 +178,9 @@ def _watch_reads() -> None:
     """Find the inputs that no option names, such as a folder's files or a recipe's, as they are opened."""
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and (command := _command.get()):
+        if event == "open" and (run := _run.get()):
             path, mode, _ = arguments
             if mode in ("r", "rb") and isinstance(path, str | os.PathLike):
-                command.inputs += [output for output in command.replaced if _same_file(path, output)]
+                run.inputs += [output for output in run.replaced if _same_file(path, output)]
 
     sys.addaudithook(note)

@@ -28,12 +28,12 @@ for path in sys.argv[1:]:
     mean = -(holes.last_shift.mean() + electrons.last_shift.mean()) / 2
     print(f"{path}: dielectric constant {holes.dielectric:.2f}, mean polarisation energy {mean:.3f} eV")
     if holes.topology.n_molecules >= CHECKED_SITES:
-        (shift,) = holes._shifts
+        induced = holes.terms["polarization"].full
         lattice = reduced_lattice(frame.cell.array, frame.pbc)
-        whole = shift.medium.whole(frame.positions, lattice)
-        wide = InducedDipoles(*shift.medium.widened(whole, lattice, WIDTH))
-        full = np.array([shift.induced.full_energy(wide, site) for site in range(CHECKED_SITES)])
-        errors = shift.induced.energies(whole, lattice)[:CHECKED_SITES] - full
+        whole = induced.medium.whole(frame.positions, lattice)
+        wide = InducedDipoles(*induced.medium.widened(whole, lattice, WIDTH))
+        full = np.array([induced.full_energy(wide, site) for site in range(CHECKED_SITES)])
+        errors = induced.energies(whole, lattice)[:CHECKED_SITES] - full
         bare, scaled = (built(frame, polarization=name).last_shift for name in ("none", "scaled"))
         print(f"  disorder: {1e3 * bare.std():.0f} meV bare, {1e3 * holes.last_shift.std():.0f} polarised")
         print(f"  local clouds: off by {1e3 * errors.mean():.0f} ± {1e3 * errors.std():.0f} meV")

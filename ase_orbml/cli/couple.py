@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace existing output")
     input_options.add_reader_options(parser)
     input_options.add_model_options(parser, (*input_options.CARRIERS, "homo-lumo"))
+    parser.set_defaults(carrier="hole")
 
 
 def run(args: argparse.Namespace) -> None:

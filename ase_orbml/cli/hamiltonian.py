@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from ase_orbml.cli import input_options
 from ase_orbml.cli.options import add_output, add_workers
+from ase_orbml.hamiltonian.options import HamiltonianOptions
 from ase_orbml.hamiltonian.trajectory import write_hamiltonians
 from ase_orbml.output import check_new
 
@@ -39,34 +40,29 @@ def run(args: argparse.Namespace) -> None:
     check_new(args.output, True, inputs=[args.trajectory, *filter(None, [args.topology, args.model])])
     if args.output.exists() and not (args.resume or args.overwrite):
         raise ValueError(f"{args.output} exists: pass --resume to continue it, or --overwrite to replace it")
-    options = input_options.builder_options(args)
-    # Where the model lies and where it runs may change; a resumed run compares its results instead.
-    settings = {name: value for name, value in options.items() if name not in ("model", "device")}
-    if args.charges:
-        if not args.electrostatics:
-            raise ValueError("--charges has no effect without --electrostatics")
-        settings["charges"] = options["charges"] = args.charges
+    # Nothing here needs forces, which is all that the cheaper polarisation is for.
+    options = HamiltonianOptions(polarization="induced", **input_options.builder_options(args))
     source = input_options.saying_if_open(input_options.frames_from(args.trajectory, args), args.trajectory)
     with tqdm(source, unit=" frames") as frames:
         count = write_hamiltonians(
             frames,
             args.output,
-            partial(_make_builder, electrostatics=args.electrostatics, **options),
-            settings={**settings, "electrostatics": args.electrostatics},
+            partial(_make_builder, options=options, device=args.device),
+            settings={name: value for name, value in options.plain().items() if name != "model"},
             overwrite=args.overwrite,
             resume=args.resume,
             workers=1 if args.workers is None else args.workers,
             cluster=args.cluster,
         )
-    print(f"{args.output}: {args.carrier} Hamiltonians of {count} frame{'s' * (count != 1)}")
+    print(f"{args.output}: {options.carrier} Hamiltonians of {count} frame{'s' * (count != 1)}")
 
 
-def _make_builder(frame: Atoms, *, electrostatics: bool, **options: Any) -> Any:
+def _make_builder(frame: Atoms, options: HamiltonianOptions, device: str) -> Any:
     # Imported late, so that a bad file is refused without waiting for torch.
-    if electrostatics:
+    if options.electrostatics:
         from ase_orbml.environment.embedded import EmbeddedBuilder
 
-        return EmbeddedBuilder(frame, polarization="induced", **options)
+        return EmbeddedBuilder(frame, options, device=device)
     from ase_orbml.hamiltonian.builder import HamiltonianBuilder
 
-    return HamiltonianBuilder(frame, **options)
+    return HamiltonianBuilder(frame, options, device=device)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from ase import Atoms
 from tqdm import tqdm
 
+from ase_orbml.hamiltonian.options import HamiltonianOptions
 from ase_orbml.structure.frames import read_frames
 
 _Frame = TypeVar("_Frame", bound=Any)
@@ -106,22 +107,21 @@ def site_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def add_model_options(parser: argparse.ArgumentParser, carriers: tuple[str, ...] = CARRIERS) -> None:
     group = parser.add_argument_group("coupling model")
-    group.add_argument("--carrier", choices=carriers, default="hole", help="default: hole")
+    group.add_argument("--carrier", choices=carriers, help="default: hole")
     group.add_argument(
         "--orbitals",
         type=_orbital_count,
-        default="auto",
         metavar="N",
         help="frontier orbitals per molecule (default: auto, the degenerate ones)",
     )
     group.add_argument("--model", metavar="FILE", help="a model file (default: the shipped model)")
-    group.add_argument("--scale", type=float, default=1.0, help="a factor on every coupling (default: 1)")
+    group.add_argument("--scale", type=float, help="a factor on every coupling (default: 1)")
     group.add_argument("--device", default="cpu", help="cpu (default) or cuda")
 
 
 def model_options(args: argparse.Namespace) -> dict[str, Any]:
-    """Keywords for `CouplingCalculator` and `HamiltonianBuilder`."""
-    return {name: getattr(args, name) for name in ("carrier", "orbitals", "model", "scale", "device")}
+    """The keywords for `CouplingCalculator` that were given."""
+    return _given(args, ("carrier", "orbitals", "model", "scale", "device"))
 
 
 def add_builder_options(parser: argparse.ArgumentParser) -> None:
@@ -132,24 +132,18 @@ def add_builder_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--cutoff", type=float, metavar="Å", help="the longest atom contact that couples")
     group.add_argument(
         "--bonded",
-        choices=("couple", "omit", "refuse"),
-        default="couple",
-        help="for cut sites that share a bond: couple them (default), omit that, or refuse the frame",
+        choices=("couple", "omit"),
+        help="for cut sites that share a bond: couple them (default), or omit that",
     )
 
 
 def builder_options(args: argparse.Namespace) -> dict[str, Any]:
-    """Keywords for `HamiltonianBuilder`."""
-    cutoff = {} if args.cutoff is None else {"cutoff": args.cutoff}
-    return {**site_options(args), **model_options(args), **cutoff, "bonded": args.bonded}
+    """The fields of `HamiltonianOptions` that were given. No parser has defaults of its own for them."""
+    return _given(argparse.Namespace(**vars(args) | site_options(args)), HamiltonianOptions())
 
 
-def changed_builder_options(args: argparse.Namespace) -> dict[str, Any]:
-    """Those of `builder_options` that are not at their defaults."""
-    parser = argparse.ArgumentParser()
-    add_builder_options(parser)
-    defaults = builder_options(parser.parse_args([]))
-    return {name: value for name, value in builder_options(args).items() if value != defaults.get(name)}
+def _given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name, None)) is not None}
 
 
 def add_charges_option(parser: argparse._ActionsContainer) -> None:

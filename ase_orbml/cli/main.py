@@ -1,6 +1,7 @@
 """Dispatch to one module per command. Each has `add_arguments(parser)` and `run(args)`."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,7 +9,7 @@ from importlib import import_module
 
 from ase_orbml import __version__
 from ase_orbml.cli.options import file_options, named_files
-from ase_orbml.output import keeping_inputs
+from ase_orbml.output import run_scope
 
 COMMANDS = {
     "predict": "HOMO, LUMO and gap of the molecules in a file",
@@ -53,9 +54,12 @@ def make_parser(argv: Sequence[str]) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A redirected output on Windows has no λ.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args = make_parser(argv).parse_args(argv)
-        with keeping_inputs(*named_files(args)):
+        with run_scope(*named_files(args)):
             args.run(args)
         sys.stdout.flush()
     except (ValueError, OSError, ImportError) as error:

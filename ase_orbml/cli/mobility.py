@@ -1,7 +1,6 @@
 """orbml mobility FILE"""
 
 import argparse
-import hashlib
 import json
 import os
 from contextlib import suppress
@@ -14,13 +13,13 @@ from ase_orbml.cli import input_options
 from ase_orbml.extras import require
 from ase_orbml.hamiltonian.storage import is_hamiltonian_file
 from ase_orbml.output import check_new, replacing
+from ase_orbml.progress import fingerprint
 
 FORMAT = 1
 _THEORY_OPTIONS = (
     *("theory", "temperature", "reorganization_energy", "outer_reorganization_energy", "fluctuation_time"),
-    *("static", "temperatures", "fields"),
+    *("material", "static", "temperatures", "fields", "device"),
 )
-_ENERGY_OPTIONS = ("electrostatics", "polarization", "charges", "vibrations", "offsets")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--reorganization-energy",
         type=lambda text: _by_formula(text) if "=" in text else float(text),
         metavar="EV",
-        help="the whole λ of a hop, or inner ones as C10H8=0.18,...; selects hopping (default: predicted)",
+        help="the whole λ of a hop, or inner ones as C10H8=0.18,... (default: predicted)",
     )
     theory.add_argument(
         "--outer-reorganization-energy",
@@ -51,7 +50,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--fluctuation-time",
         type=float,
         metavar="FS",
-        help="selects transient localisation (default: measured)",
+        help="τ of transient localisation (default: measured)",
+    )
+    theory.add_argument(
+        "--material", choices=("crystal", "film"), help="what a single frame is (default: told by its order)"
     )
     theory.add_argument("--static", action="store_true", help="give a crystal no thermal motion")
     for name, unit in (("temperatures", "K"), ("fields", "V/CM")):
@@ -68,7 +70,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     input_options.add_charges_option(energies)
     energies.add_argument(
         "--vibrations",
-        action="store_true",
+        action="store_const",
+        const=True,
         help="keep each molecule's own orbital energy (default: that at standard bond lengths)",
     )
     energies.add_argument(
@@ -90,21 +93,20 @@ def run(args: argparse.Namespace) -> None:
 
     from ase_orbml.transport import charge_mobility
 
-    options = {name: getattr(args, name) for name in _THEORY_OPTIONS}
-    options |= {name: value for name in _ENERGY_OPTIONS if (value := getattr(args, name)) is not None}
-    options |= input_options.changed_builder_options(args)
+    options = {name: getattr(args, name) for name in _THEORY_OPTIONS} | input_options.builder_options(args)
     source: Any = args.input
     if not is_hamiltonian_file(source):
         source = input_options.saying_if_open(input_options.frames_from(source, args), source)
     result = charge_mobility(
         source, frames=args.frames, checkpoint=_checkpoint(args), progress=True, **options
     )
-    print(result)
     if args.output:
-        given = {name: getattr(args, name) for name in ("reorganization_energy", "vibrations", "offsets")}
-        content = {"format": FORMAT, **given, "electrostatics": args.electrostatics is not False}
+        summary = result.summary()
+        of_energies = {name: summary["options"][name] for name in ("vibrations", "offsets", "electrostatics")}
+        content = {"format": FORMAT, "reorganization_energy": args.reorganization_energy, **of_energies}
         with replacing(args.output) as path:
-            path.write_text(json.dumps(content | result.summary(), indent=2) + "\n")
+            path.write_text(json.dumps(content | summary, indent=2) + "\n")
+    print(result)
     if args.plot:
         _write_plot(args.plot, list(result.theories.values()))
     if args.report:
@@ -118,13 +120,11 @@ def _checkpoint(args: argparse.Namespace) -> Path | None:
     """Beside the output, or else in the user's cache folder if that can be written."""
     if args.output:
         return Path(f"{args.output}.progress")
-    settings = {name: value for name, value in vars(args).items() if name != "run"}
-    job = repr((args.input.resolve(), args.input.stat().st_mtime_ns, settings))
     folder = user_cache_path() / "ase_orbml"
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
-    name = f"{hashlib.sha256(job.encode()).hexdigest()[:16]}.progress"
-    return folder / name if os.access(folder, os.W_OK) else None
+    job = fingerprint(repr({name: value for name, value in vars(args).items() if name != "run"}), os.getcwd())
+    return folder / f"{job}.progress" if os.access(folder, os.W_OK) else None
 
 
 def _by_formula(text: str) -> dict[str, float]:

@@ -13,7 +13,7 @@ from ase_orbml.output import check_new, replacing
 FORMAT = 1
 PASSED_ON = (
     *("temperatures", "trajectories", "duration", "time_step", "warming", "size", "repeats"),
-    *("reorganization_energy", "seed", "workers", "cluster", "electrostatics"),
+    *("reorganization_energy", "seed", "workers", "cluster", "device"),
 )
 
 
@@ -47,8 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--electrostatics",
         action=argparse.BooleanOptionalAction,
-        default=True,
-        help="the surroundings' shift",
+        help="the surroundings' shift (default: on)",
     )
     add_workers(parser)
     input_options.add_reader_options(parser)
@@ -70,7 +69,7 @@ def run(args: argparse.Namespace) -> None:
     from ase_orbml import analysis
     from ase_orbml.transport import polaron_mobility
 
-    options = {name: getattr(args, name) for name in PASSED_ON} | input_options.changed_builder_options(args)
+    options = {name: getattr(args, name) for name in PASSED_ON} | input_options.builder_options(args)
     result = polaron_mobility(crystal, checkpoint=f"{args.output}.progress", progress=True, **options)
     with replacing(args.output) as path:
         path.write_text(json.dumps({"format": FORMAT, **result.summary()}, indent=2) + "\n")

@@ -61,5 +61,5 @@ def run(args: Namespace) -> None:
         dimers = [step for k, dimer in enumerate(dimers) for step in SCANS[args.scan](dimer, str(k))]
     for dimer in dimers:
         dimer.info["split"] = args.split or ("test" if args.scan else "train")
-    with replacing(args.output) as partial, partial.open("w") as file:
+    with replacing(args.output) as partial, partial.open("w", encoding="utf-8") as file:
         ase.io.write(file, dimers, format="extxyz")

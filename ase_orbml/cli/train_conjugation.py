@@ -1,12 +1,11 @@
 """orbml train conjugation"""
 
-import shutil
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
 from ase_orbml.cli.options import add_output
-from ase_orbml.output import check_new
+from ase_orbml.output import after_the_outputs, check_new
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,5 +29,5 @@ def run(args: Namespace) -> None:
     checkpoint = Path(f"{args.output}.checkpoint")
     model = train(recipe, checkpoint=checkpoint, device=args.device, progress=True)
     model.to_file().write(args.output)
-    shutil.rmtree(checkpoint)
+    after_the_outputs(checkpoint.rmdir)
     print(f"Wrote {args.output}, with {'; '.join(map(str, model.offered))}")

@@ -52,7 +52,6 @@ def run(args: Namespace) -> None:
     checkpoint = Path(f"{args.output}.progress")
     model = fit_coulomb(sets, settings, device=args.device, checkpoint=checkpoint, progress=True)
     model.write(args.output)
-    checkpoint.unlink(missing_ok=True)
     trials = sorted(model.meta["trials"], key=lambda trial: trial["loss"])[:10]
     columns = {name: [trial[name] for trial in trials] for name in trials[0] if name not in ("loss", "mae")}
     columns["validation MAE (meV)"] = [1e3 * trial["mae"] for trial in trials]

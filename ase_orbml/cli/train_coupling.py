@@ -65,4 +65,3 @@ def run(args: Namespace) -> None:
         report=tqdm.write,
     )
     model.write(args.output)
-    checkpoint.unlink(missing_ok=True)

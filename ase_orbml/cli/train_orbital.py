@@ -74,7 +74,6 @@ def run(args: Namespace) -> None:
     checkpoint = Path(f"{args.output}.checkpoint")
     model = train(recipe, start=start, checkpoint=checkpoint, device=args.device, progress=True)
     model.to_file().write(args.output)
-    checkpoint.unlink(missing_ok=True)
     print(f"Wrote {args.output}, with {'; '.join(map(str, model.offered))}")
     for level in model.offered:
         if np.isnan(model.half_widths[model.levels.index(level)]).all():

@@ -1,86 +1,58 @@
-"""The energy of a carrier in the field of the other molecules."""
+"""The site-energy terms of the other molecules: their charges, and their polarisation."""
 
-from copy import copy
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ase_orbml.environment.ewald import SKIN, CoulombSum
 from ase_orbml.environment.medium import Medium
 from ase_orbml.environment.polarization import Polarization, per_site
-from ase_orbml.environment.site_energies import group_means
+from ase_orbml.environment.terms import Constant, Geometry, SiteTerm
+from ase_orbml.hamiltonian.series import group_means
 from ase_orbml.kernels.system import NEGLIGIBLE
 from ase_orbml.structure.periodic import minimum_image, reduced_lattice
 from ase_orbml.structure.topology import Species, Topology
 
-POLARIZATIONS = ("induced", "scaled", "none")
+ELECTROSTATICS, POLARIZATION = "electrostatics", "polarization"
+_CALIBRATED_IN_A_MEDIUM = ("charges", "held", "holders", "held_lengths")
 
 
-class ElectrostaticShift:
-    """Args:
-    medium: the frame's charges and polarisabilities.
-    cloud: (n_atoms,) the charge that a carrier adds to each atom of its site.
-    polarization: one of POLARIZATIONS; see `EmbeddedBuilder`.
-    positions, cell: the geometry at which the polarisation is calibrated.
+class Field(NamedTuple):
+    """The frozen charges at the `positions` of one geometry. `bare` is each molecule's energy among them."""
+
+    positions: np.ndarray
+    lattice: np.ndarray
+    whole: np.ndarray
+    coulomb: CoulombSum
+    bare: np.ndarray
+
+
+@dataclass(eq=False)
+class Electrostatics(SiteTerm):
+    """The carrier's energy among the frozen charges, times the `share` of it that screening leaves.
+
+    cloud: (n_atoms,) the charge that a carrier adds to each atom of its site. skin: as in `CoulombSum`.
     """
 
-    def __init__(
-        self,
-        topology: Topology,
-        medium: Medium,
-        cloud: np.ndarray,
-        polarization: str,
-        positions: np.ndarray,
-        cell: np.ndarray,
-    ) -> None:
-        self.pbc = topology.pbc
-        self.medium = medium
-        self.cloud = cloud
-        self.induced: Polarization | None = None
-        self.dielectric: float | None = None
-        # Dipoles keep more of each pair, and cost far more than listing the pairs anew.
-        self._sum = CoulombSum(medium.pieces, skin=SKIN if polarization == "none" else 0)
-        self._share = 1.0
-        self._offsets = np.zeros(topology.n_molecules)
-        if polarization == "none":
-            return
-        lattice = reduced_lattice(cell, self.pbc)
-        whole = medium.whole(positions, lattice)
-        species = topology.species_of_molecule
-        full = Polarization(medium, cloud, species, whole, lattice)
-        self.dielectric = full.dielectric
-        if polarization == "induced":
-            self.induced = full
-            return
-        share = full.surviving_share(whole, lattice)
-        missing = (1 - share) * self.energies(positions, cell) + self._polarised(full, whole)
-        self._offsets = group_means(species, missing)
-        self._share = share
-        self._sum = CoulombSum(medium.pieces)
+    medium: Medium
+    cloud: np.ndarray
+    skin: float
+    share: float = 1.0
+    name: str = ELECTROSTATICS
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_sum": copy(self._sum)}
+    def energies(self, geometry: Geometry) -> np.ndarray:
+        return self.share * self.field(geometry).bare[geometry.molecule]
 
-    def energies(self, positions: np.ndarray, cell: np.ndarray) -> np.ndarray:
-        """(n_molecules,) in eV."""
-        self._positions = positions.copy()
-        self._lattice = reduced_lattice(cell, self.pbc)
-        whole = self.medium.whole(positions, self._lattice)
-        self._sum.move(whole, self._lattice)
-        bare = per_site(self.medium, self.cloud * self._sum.potential(self.medium.charges))
-        if self.induced is None:
-            return self._share * bare + self._offsets
-        return bare + self._polarised(self.induced, whole)
-
-    def forces(self, populations: np.ndarray) -> np.ndarray:
-        """Minus the gradient of `populations @ energies`, at the last geometry."""
-        if self.induced is not None:
-            raise ValueError('induced dipoles give no forces: use polarization="scaled"')
+    def forces(self, geometry: Geometry, populations: np.ndarray) -> np.ndarray:
         medium = self.medium
+        field = self.field(geometry)
+        populations = np.bincount(geometry.molecule, populations)
         matters = abs(populations) > NEGLIGIBLE * abs(populations).max()
-        forces = -self._sum.gradient(self._share * self.cloud * (matters * populations)[medium.site])
+        forces = -field.coulomb.gradient(self.share * self.cloud * (matters * populations)[medium.site])
         # A hydrogen held at a fixed length can only swing: the rest of its force goes to its parent.
-        arms = minimum_image(self._positions[medium.held] - self._positions[medium.holders], self._lattice)
+        arms = minimum_image(field.positions[medium.held] - field.positions[medium.holders], field.lattice)
         squares = (arms**2).sum(1, keepdims=True)
         pull = forces[medium.held]
         swing = pull - arms * (arms * pull).sum(1, keepdims=True) / squares
@@ -88,8 +60,76 @@ class ElectrostaticShift:
         np.add.at(forces, medium.holders, pull - forces[medium.held])
         return forces
 
-    def _polarised(self, full: Polarization, whole: np.ndarray) -> np.ndarray:
-        return full.screening(whole, self._lattice, self._sum) + full.energies(whole, self._lattice)
+    def state(self) -> dict[str, Any]:
+        of_medium = {name: getattr(self.medium, name) for name in _CALIBRATED_IN_A_MEDIUM}
+        return {**of_medium, "cloud": self.cloud, "share": self.share}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        self.medium = replace(self.medium, **{name: state[name] for name in _CALIBRATED_IN_A_MEDIUM})
+        self.cloud = state["cloud"]
+        self.share = float(state["share"])
+
+    def field(self, geometry: Geometry) -> Field:
+        """It is computed once a geometry, with the mesh and the pairs of the step before."""
+        last = geometry.scratch.get(self.name)
+        if last is not None and last.positions is geometry.positions:
+            return last
+        coulomb = CoulombSum(self.medium.pieces, self.skin) if last is None else last.coulomb
+        lattice = reduced_lattice(geometry.cell, geometry.pbc)
+        whole = self.medium.whole(geometry.positions, lattice)
+        coulomb.move(whole, lattice)
+        bare = per_site(self.medium, self.cloud * coulomb.potential(self.medium.charges))
+        geometry.scratch[self.name] = Field(geometry.positions, lattice, whole, coulomb, bare)
+        return geometry.scratch[self.name]
+
+
+@dataclass(eq=False)
+class InducedPolarization(SiteTerm):
+    """What induced dipoles add to the `frozen` charges' term, solved for in every frame."""
+
+    frozen: Electrostatics
+    full: Polarization
+    name: str = POLARIZATION
+
+    def energies(self, geometry: Geometry) -> np.ndarray:
+        return self.of_molecules(self.frozen.field(geometry))[geometry.molecule]
+
+    def forces(self, geometry: Geometry, populations: np.ndarray) -> np.ndarray:
+        raise ValueError('induced dipoles give no forces: use polarization="scaled"')
+
+    def state(self) -> dict[str, Any]:
+        return {"scales": self.full.scales, "saturation": self.full.saturation}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """After the frozen charges' term."""
+        self.full.medium = self.frozen.medium
+        self.full.cloud = self.frozen.cloud
+        self.full.scales = state["scales"]
+        self.full.saturation = float(state["saturation"])
+
+    def of_molecules(self, field: Field) -> np.ndarray:
+        screening = self.full.screening(field.whole, field.lattice, field.coulomb)
+        return screening + self.full.energies(field.whole, field.lattice)
+
+
+def surroundings(
+    medium: Medium, cloud: np.ndarray, species: np.ndarray, polarization: str | None, first: Geometry
+) -> tuple[list[SiteTerm], float | None]:
+    """The terms, calibrated on the `first` geometry, and its dielectric constant."""
+    if polarization == "none":
+        return [Electrostatics(medium, cloud, SKIN)], None
+    # Dipoles keep more of each pair, and cost far more than listing the pairs anew.
+    frozen = Electrostatics(medium, cloud, skin=0)
+    lattice = reduced_lattice(first.cell, first.pbc)
+    whole = medium.whole(first.positions, lattice)
+    full = Polarization(medium, cloud, species, whole, lattice)
+    induced = InducedPolarization(frozen, full)
+    if polarization == "induced":
+        return [frozen, induced], full.dielectric
+    share = full.surviving_share(whole, lattice)
+    field = frozen.field(first)
+    missing = group_means(species, (1 - share) * field.bare + induced.of_molecules(field))
+    return [Electrostatics(medium, cloud, SKIN, share), Constant(POLARIZATION, missing)], full.dielectric
 
 
 def carrier_cloud(topology: Topology, weights: list[np.ndarray], sign: int) -> np.ndarray:

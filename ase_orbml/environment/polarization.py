@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from ase_orbml.environment.dipoles import DAMPING, InducedDipoles
 from ase_orbml.environment.ewald import COULOMB, CoulombSum
 from ase_orbml.environment.medium import Medium
-from ase_orbml.environment.site_energies import group_means
+from ase_orbml.hamiltonian.series import group_means
 
 # Å. A full solution keeps the carrier this far from its images.
 WIDTH = 30.0
@@ -42,14 +42,14 @@ class Polarization:
             self.dielectric = float(InducedDipoles(medium, whole, lattice).dielectric_tensor().trace() / 3)
         wide = InducedDipoles(*medium.widened(whole, lattice, WIDTH))
         # Dipoles weaken each other, so a denser place gains less than its sum: Clausius and Mossotti's slope.
-        self._saturation = (self.dielectric + 2) / (3 * self.dielectric) if self.dielectric else 1.0
+        self.saturation = (self.dielectric + 2) / (3 * self.dielectric) if self.dielectric else 1.0
         local = self._local_energies(whole, lattice)
-        self._scales = np.zeros(len(species))
+        self.scales = np.zeros(len(species))
         for kind in np.unique(species):
             copies = np.flatnonzero(species == kind)
             typical = copies[np.argsort(local[copies])[len(copies) // 2]]
             if local[typical] > 0:
-                self._scales[copies] = self.full_energy(wide, typical) / local[typical]
+                self.scales[copies] = self.full_energy(wide, typical) / local[typical]
 
     def full_energy(self, wide: InducedDipoles, site: int) -> float:
         """One site's polarisation energy in eV, from the dipoles of the widened medium."""
@@ -59,7 +59,7 @@ class Polarization:
 
     def energies(self, whole: np.ndarray, lattice: np.ndarray) -> np.ndarray:
         """(sites,) each one's polarisation energy in eV, which is negative."""
-        return self._scales * self._local_energies(whole, lattice)
+        return self.scales * self._local_energies(whole, lattice)
 
     def screening(self, whole: np.ndarray, lattice: np.ndarray, coulomb: CoulombSum) -> np.ndarray:
         """(sites,) what the dipoles that the frozen charges induce add to each site's energy."""
@@ -108,7 +108,7 @@ class Polarization:
                 np.clip((radii[site] - np.sqrt(squared)) / _FADE, 0, 1) * medium.polarizabilities[others]
             )
             energies[site] += weights @ np.square(fields).sum(1)
-        return energies**self._saturation
+        return energies**self.saturation
 
 
 def per_site(medium: Medium, values: np.ndarray) -> np.ndarray:

@@ -1,8 +1,7 @@
 """The tight-binding Hamiltonian of a whole frame, step after step."""
 
-import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from copy import copy
 from typing import Any, TypeAlias, overload
@@ -17,20 +16,25 @@ from ase_orbml.arrays import to_host
 from ase_orbml.devices import resolve_device
 from ase_orbml.hamiltonian import phases
 from ase_orbml.hamiltonian.forces import carrier_forces
-from ase_orbml.hamiltonian.inputs import are_replicas, checked_frame, checked_pairs
+from ase_orbml.hamiltonian.inputs import are_replicas, checked_frame, checked_pairs, checked_shifts
+from ase_orbml.hamiltonian.options import (
+    ENVIRONMENT,
+    HamiltonianOptions,
+    chosen_options,
+    difference,
+    model_digest,
+)
 from ase_orbml.hamiltonian.result import Hamiltonian
-from ase_orbml.hamiltonian.sites import make_system, with_gains
+from ase_orbml.hamiltonian.sites import make_system, site_calibration, with_calibration, with_gains
 from ase_orbml.kernels.engine import Engine, Signatures
 from ase_orbml.kernels.engines import make_engine, matured
-from ase_orbml.kernels.reference import RANGE
 from ase_orbml.kernels.system import ArrayOrTensor, Box, make_lattice
 from ase_orbml.models.coupling.model import check_options, load_model
 from ase_orbml.structure.molecules import find_topology
 
-CUTOFF_LIMITS = (2.5, 20.0)
-
 Frame: TypeAlias = Atoms | ArrayOrTensor
 CellLike: TypeAlias = ArrayLike | Tensor | None
+Integers: TypeAlias = ArrayLike | Tensor
 
 
 class HamiltonianBuilder:
@@ -42,24 +46,16 @@ class HamiltonianBuilder:
 
     Args:
         frame: neutral closed-shell molecules, in Å, with any cell and periodicity.
-        carrier: "hole" or "electron".
-        orbitals: sites per molecule, or "auto" for the levels within 0.1 eV of each species' frontier.
+        options: a `HamiltonianOptions` without an environment, which takes an `EmbeddedBuilder`.
         device: "cpu" runs Numba kernels on torch's number of threads. "cuda:N" runs Triton kernels on that
             GPU, and "cuda" on the one that is torch's current one now.
-        molecules: each atom's molecule, or each molecule's atoms. None finds them by their bonds.
-        cutoff: molecules whose nearest atoms are further apart do not couple; from 2.5 to 20 Å. None is the
-            model's range, 7.5 Å.
-        model: the path of a model file; None is the shipped one.
-        scale: multiplies every coupling, to match another level of theory.
-        select: which molecules become sites; see `structure.molecules.find_topology`.
-        cut: how to cut large molecules into sites; see there too.
-        normalize_hydrogens: give bonds to hydrogen standard lengths. None does so for short, X-ray ones.
-        bonded: for sites that share a cut bond: "couple" them through it, "omit" that, or "refuse" them.
+        **keywords: fields of `HamiltonianOptions`, which replace its own: `carrier`, `orbitals`, `cutoff`,
+            `model`, `scale`, `molecules`, `select`, `cut`, `normalize_hydrogens` and `bonded`.
 
     Attributes:
+        options: the `HamiltonianOptions` in use.
         topology: the molecules that were found, grouped by species.
         uncertainties: for each of `topology.groups`, as `CouplingCalculator.get_uncertainty` gives it.
-        options: those that decide the Hamiltonians, by name. "model" says whether one was given.
 
     Raises:
         ValueError: an option is bad, or the frame holds a molecule that the model cannot describe.
@@ -78,50 +74,30 @@ class HamiltonianBuilder:
     def __init__(
         self,
         frame: Atoms,
+        options: HamiltonianOptions | None = None,
         *,
-        carrier: str = "hole",
-        orbitals: int | str = "auto",
         device: str | torch.device = "cpu",
-        molecules: Any = None,
-        cutoff: float | None = None,
-        model: str | os.PathLike[str] | None = None,
-        scale: float = 1.0,
-        select: Any = None,
-        cut: Any = None,
-        normalize_hydrogens: bool | None = None,
-        bonded: str = "couple",
+        **keywords: Any,
     ) -> None:
-        check_options(carrier, orbitals, scale)
-        self.carrier: str = carrier
+        options = chosen_options(options, keywords, {})
+        if other := difference(HamiltonianOptions(), options, ENVIRONMENT):
+            raise ValueError(f"a HamiltonianBuilder has {other}: use an EmbeddedBuilder")
+        self._set_up(frame, options, device)
+
+    def _set_up(self, frame: Atoms, options: HamiltonianOptions, device: str | torch.device) -> None:
+        check_options(options.carrier, options.orbitals, options.scale)
+        self.options = options
+        self.carrier: str = options.carrier
+        self.cutoff: float = options.cutoff
         self.device: str = resolve_device(device, triton=True)
-        self.cutoff: float = RANGE if cutoff is None else cutoff
-        if not (np.isreal(self.cutoff) and CUTOFF_LIMITS[0] <= self.cutoff <= CUTOFF_LIMITS[1]):
-            raise ValueError("cutoff must be from {} to {} Å, not {!r}".format(*CUTOFF_LIMITS, cutoff))
-        if bonded not in ("couple", "omit", "refuse"):
-            raise ValueError(f'bonded must be "couple", "omit" or "refuse", not {bonded!r}')
-        self.topology = find_topology(
-            frame, molecules=molecules, select=select, cut=cut, normalize_hydrogens=normalize_hydrogens
-        )
-        if bonded == "refuse" and len(self.topology.bonded):
-            first, second = self.topology.bonded[0]
-            i, j = self.topology.bonded_atoms[0]
-            raise ValueError(
-                f"sites {first} and {second} are bonded or bridged through atoms {i} and {j}, which "
-                'bonded="refuse" forbids. bonded="omit" builds the through-space couplings alone'
-            )
-        trained = load_model(model)
-        self._system = self._unscaled = make_system(
-            frame, self.topology, trained, carrier, orbitals, scale, self.cutoff, bonded == "couple"
-        )
-        self.uncertainties = [trained.relative_error(own.species, carrier) for own in self.topology.groups]
-        self.options: dict[str, Any] = {
-            "carrier": carrier,
-            "orbitals": orbitals,
-            "cutoff": cutoff,
-            "scale": scale,
-        }
-        self.options |= {"molecules": molecules, "select": select, "cut": cut, "bonded": bonded}
-        self.options |= {"normalize_hydrogens": normalize_hydrogens, "model": model is not None}
+        of_sites = {name: options[name] for name in ("molecules", "select", "cut", "normalize_hydrogens")}
+        self.topology = find_topology(frame, **of_sites)
+        model = load_model(options.model)
+        self._model_digest = model_digest(options)
+        self._system = self._unscaled = make_system(frame, self.topology, model, options)
+        # The arguments of `scale_vibrations`, or no rows.
+        self._scaling = np.zeros((0, len(self.topology.groups)))
+        self.uncertainties = [model.relative_error(own.species, self.carrier) for own in self.topology.groups]
         self._lock = threading.RLock()
         cell = np.array(frame.cell.array, float)
         # One for each replica. Single frames use the first.
@@ -138,6 +114,22 @@ class HamiltonianBuilder:
     def n_sites(self) -> int:
         """The size of the Hamiltonian: one site for each orbital of each molecule."""
         return len(self._system.molecule)
+
+    @property
+    def formulas(self) -> list[str]:
+        """One for each molecule."""
+        of_species = [group.species.formula for group in self.topology.groups]
+        return [of_species[k] for k in self.topology.species_of_molecule]
+
+    @property
+    def added_terms(self) -> tuple[str, ...]:
+        """The names of the site-energy terms of your own, which only an `EmbeddedBuilder` takes."""
+        return ()
+
+    @property
+    def last_shift(self) -> np.ndarray | None:
+        """The surroundings' part of the last site energies, which only an `EmbeddedBuilder` has."""
+        return None
 
     @overload
     def build(self, frame: Atoms, *, cell: CellLike = None) -> Hamiltonian[np.ndarray]: ...
@@ -214,23 +206,34 @@ class HamiltonianBuilder:
             return [self.build(frame) for frame in frames]
 
     @overload
-    def couplings(self, frame: Tensor, pairs: ArrayLike | Tensor, *, cell: CellLike = None) -> Tensor: ...
+    def couplings(
+        self, frame: Tensor, pairs: Integers, *, shifts: Integers | None = None, cell: CellLike = None
+    ) -> Tensor: ...
 
     @overload
     def couplings(
-        self, frame: Atoms | np.ndarray, pairs: ArrayLike | Tensor, *, cell: CellLike = None
+        self,
+        frame: Atoms | np.ndarray,
+        pairs: Integers,
+        *,
+        shifts: Integers | None = None,
+        cell: CellLike = None,
     ) -> np.ndarray: ...
 
-    def couplings(self, frame: Frame, pairs: ArrayLike | Tensor, *, cell: CellLike = None) -> ArrayOrTensor:
+    def couplings(
+        self, frame: Frame, pairs: Integers, *, shifts: Integers | None = None, cell: CellLike = None
+    ) -> ArrayOrTensor:
         """The couplings of given sites alone. It continues the signs as `build` does.
 
         Args:
             frame: an Atoms, or (atoms, 3) positions in Å.
             pairs: (p, 2) site numbers.
+            shifts: (p, 3) the cell of each pair's second site, as in `Hamiltonian.shifts` of this frame.
+                Without them each pair takes its nearest images, so a site has no coupling with itself.
             cell: as for `build`.
 
         Returns:
-            (p,) in eV, as in `Hamiltonian.couplings`, at each pair's nearest images; 0 within one molecule.
+            (p,) in eV, as in `Hamiltonian.couplings`. They are 0 within one molecule.
 
         Raises:
             ValueError: a site does not exist, or `build` would refuse the frame. With a tensor on a GPU, the
@@ -240,7 +243,9 @@ class HamiltonianBuilder:
             engine = self._engines[0] = matured(self._engines[0])
             positions, box = checked_frame(frame, cell, self.topology, engine.box, self.device == "cpu")
             listed = checked_pairs(pairs, self.n_sites, self.device == "cpu")
-            return _like(engine.couplings(positions, box, listed, wait=not isinstance(frame, Tensor)), frame)
+            images = checked_shifts(shifts, len(listed), self.topology.pbc, self.device == "cpu")
+            wait = not isinstance(frame, Tensor)
+            return _like(engine.couplings(positions, box, listed, wait, images), frame)
 
     def forces(self, state: Any, *, diabatic: bool = False) -> Any:
         """The force of a carrier on the atoms at the last build: -d Tr(rho H)/dR.
@@ -280,11 +285,47 @@ class HamiltonianBuilder:
         """
         with self._lock:
             self._system = with_gains(self._unscaled, np.asarray(gains, float), np.asarray(rests, float))
-            engines = [make_engine(self._system, engine.box, self.device) for engine in self._engines]
-            for new, old in zip(engines, self._engines):
-                new.restore(old.signatures)
-            self._engines = engines
-            self._built = None
+            self._scaling = np.array([gains, rests], float)
+            signatures = [engine.signatures for engine in self._engines]
+            self._renew_engines()
+            for engine, own in zip(self._engines, signatures):
+                engine.restore(own)
+
+    def calibration(self) -> dict[str, np.ndarray]:
+        """What the builder took from its first frame and from `scale_vibrations`, for `calibrate`.
+
+        Returns:
+            Arrays by name. With the atoms and the `options`, they decide every later Hamiltonian.
+        """
+        with self._lock:
+            return {
+                **site_calibration(self._unscaled),
+                "scaling": self._scaling.copy(),
+                "model": np.array(self._model_digest),
+                "added_terms": np.array(self.added_terms, str),
+            }
+
+    def calibrate(self, calibration: Mapping[str, np.ndarray]) -> None:
+        """Build as another builder does, whichever frame each was made with. The signs are `reset`.
+
+        Args:
+            calibration: from a builder of the same atoms and options.
+
+        Raises:
+            ValueError: it is of other sites or other terms. Nothing changes then.
+        """
+        with self._lock:
+            if (stored := tuple(calibration["added_terms"].tolist())) != self.added_terms:
+                raise ValueError(f"it was made with the added terms {stored}, not {self.added_terms}")
+            unscaled = with_calibration(self._unscaled, calibration)
+            scaling = np.array(calibration["scaling"])
+            self._system = with_gains(unscaled, *scaling) if len(scaling) else unscaled
+            self._unscaled = unscaled
+            self._scaling = scaling
+            assert unscaled.topology is not None
+            self.topology = unscaled.topology
+            self._seed = None
+            self._renew_engines()
 
     def reset(self) -> None:
         """Forget the tracked signs of all replicas: the next build takes them from each molecule alone."""
@@ -382,6 +423,10 @@ class HamiltonianBuilder:
             return Hamiltonian(**tensors, pbc=pbc, carrier=self.carrier)
 
         return make() if target is None or self.device == "cpu" else Hamiltonian.deferred(make)
+
+    def _renew_engines(self) -> None:
+        self._engines = [make_engine(self._system, engine.box, self.device) for engine in self._engines]
+        self._built = None
 
     def _add_replicas(self, count: int) -> None:
         while len(self._engines) < count:

@@ -1,11 +1,13 @@
 """From a carrier's state to the weights of Tr(rho H) that the kernels differentiate."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
 from ase_orbml.arrays import to_host
+from ase_orbml.hamiltonian.phases import turning_gradient
 from ase_orbml.kernels.engine import Engine
 from ase_orbml.kernels.system import ArrayOrTensor, Weights
 
@@ -14,7 +16,8 @@ def carrier_forces(engine: Engine, state: Any, diabatic: bool) -> ArrayOrTensor:
     """-d Tr(rho H)/dR for the frame's atoms. `state` is amplitudes, or rho as a dense or sparse matrix."""
     n = len(engine.system.molecule)
     pairs = engine.pairs()
-    stays_on_device = isinstance(state, torch.Tensor) and isinstance(pairs, torch.Tensor)
+    turns = diabatic and any(part.n_orbitals > 1 for part in engine.system.parts)
+    stays_on_device = isinstance(state, torch.Tensor) and isinstance(pairs, torch.Tensor) and not turns
     if stays_on_device:
         state = state.detach().to(engine.device)
         sites = engine.sites
@@ -41,4 +44,33 @@ def carrier_forces(engine: Engine, state: Any, diabatic: bool) -> ArrayOrTensor:
 
     direction = engine.system.parts[0].template.direction
     own = [-direction * density(block[:, :, None], block[:, None]) for block in sites]
-    return engine.gradient(Weights(-2 * density(pairs[:, 0], pairs[:, 1]), own), diabatic)
+    on_atoms = _turning_forces(engine, to_host(pairs), density) if turns else None
+    return engine.gradient(Weights(-2 * density(pairs[:, 0], pairs[:, 1]), own, on_atoms), diabatic)
+
+
+def level_forces(engine: Engine, populations: np.ndarray) -> np.ndarray:
+    """-d (populations @ site energies)/dR."""
+    direction = engine.system.parts[0].template.direction
+    own = [-direction * populations[sites][:, None] * np.eye(sites.shape[1]) for sites in engine.system.sites]
+    return to_host(engine.gradient(Weights(np.zeros(len(engine.pairs())), own), False))
+
+
+def _turning_forces(engine: Engine, pairs: np.ndarray, density: Callable[..., Any]) -> list[np.ndarray]:
+    """The kernels hold orbitals fixed in space, and `basis_change` turns them with their atoms' axes."""
+    system = engine.system
+    energies, couplings, signatures = engine.solution()
+    sites = np.arange(len(energies))
+    firsts = np.searchsorted(system.molecule, system.molecule)
+    i, j = pairs.T
+    # H rho, between each site and each orbital of its own molecule.
+    products = np.zeros((len(sites), max(part.n_orbitals for part in system.parts)))
+    for orbital in range(products.shape[1]):
+        partner = np.minimum(firsts + orbital, sites[-1])
+        products[:, orbital] = energies * density(sites, partner)
+        for near, far in ((i, j), (j, i)):
+            products[:, orbital] += np.bincount(near, couplings * density(far, partner[near]), len(sites))
+    by_part = zip(system.parts, system.sites, engine.geometry()[1], signatures)
+    return [
+        turning_gradient(part.template, local, own, -2 * products[block, : part.n_orbitals])
+        for part, block, local, own in by_part
+    ]

@@ -64,8 +64,7 @@ def checked_pairs(given: Any, n_sites: int, on_host: bool) -> ArrayOrTensor:
     pairs = _array(given, None, on_host)
     if not len(pairs):
         return np.zeros((0, 2), np.int64)
-    whole = pairs.dtype.kind in "iu" if isinstance(pairs, np.ndarray) else not pairs.is_floating_point()
-    if pairs.shape[1:] != (2,) or not whole:
+    if pairs.shape[1:] != (2,) or not _holds_integers(pairs):
         raise ValueError(
             f"pairs must be (p, 2) site numbers, not {pairs.dtype} of the shape {tuple(pairs.shape)}"
         )
@@ -75,6 +74,24 @@ def checked_pairs(given: Any, n_sites: int, on_host: bool) -> ArrayOrTensor:
         row = int(((pairs < 0) | (pairs >= n_sites)).any(1).argmax())
         raise ValueError(f"pair {row} is {pairs[row].tolist()}, and the sites are 0 to {n_sites - 1}")
     return pairs.astype(np.int64, copy=False)
+
+
+def checked_shifts(given: Any, n_pairs: int, pbc: np.ndarray, on_host: bool) -> ArrayOrTensor | None:
+    if given is None or not n_pairs:
+        return None
+    shifts = _array(given, None, on_host)
+    if shifts.shape != (n_pairs, 3) or not _holds_integers(shifts):
+        raise ValueError(
+            f"shifts must be ({n_pairs}, 3) whole numbers of cells, not {shifts.dtype} of the shape "
+            f"{tuple(shifts.shape)}"
+        )
+    if not pbc.all() and shifts[:, np.flatnonzero(~pbc).tolist()].any():
+        raise ValueError(f"the frame has no images along its open axes: its pbc is {pbc.tolist()}")
+    return shifts
+
+
+def _holds_integers(array: ArrayOrTensor) -> bool:
+    return array.dtype.kind in "iu" if isinstance(array, np.ndarray) else not array.is_floating_point()
 
 
 def _array(value: Any, dtype: Any, on_host: bool) -> ArrayOrTensor:

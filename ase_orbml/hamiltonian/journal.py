@@ -25,27 +25,12 @@ class JournaledFile(io.RawIOBase):
     def __init__(self, path: str | os.PathLike[str], mode: str) -> None:
         super().__init__()
         self._file = io.FileIO(path, mode.replace("w", "w+"))
-        if mode != "r":
-            self.check_unlocked()
         self._position = 0
         self._size, self._patches = self._read_journal()
         self._finished = self._size
         self._additions: list[tuple[int, bytes]] = []
         if mode != "r" and self._patches:
             self._apply()
-
-    def check_unlocked(self) -> None:
-        """Refuse a file that another process is writing. A writer also takes the lock."""
-        if not hasattr(os, "lockf"):
-            return
-        try:
-            self._file.seek(0)
-            os.lockf(self._file.fileno(), os.F_TLOCK if self._file.writable() else os.F_TEST, 0)
-        except (BlockingIOError, PermissionError):
-            self._file.close()
-            raise ValueError(f"another process is writing {self._file.name}") from None
-        except OSError:
-            pass  # Cluster file systems often have no locks.
 
     def commit(self) -> None:
         journal = b"".join(_PATCH.pack(offset, len(data)) + data for offset, data in self._patches)

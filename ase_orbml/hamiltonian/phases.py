@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ase_orbml.kernels.system import System
+from ase_orbml.kernels.system import LAB_DIRECTION, System, Template
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -53,3 +53,36 @@ def basis_change(system: System, now: list[np.ndarray], before: list[np.ndarray]
         )
     values, rows, columns = map(np.concatenate, zip(*entries))
     return csr_matrix((values, (rows, columns)), shape=(len(system.molecule),) * 2)
+
+
+def turning_gradient(
+    template: Template, positions: np.ndarray, signatures: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """The derivative of the sum of `weights` times `basis_change`, through the turning of the atoms' axes.
+
+    positions and the result: (copies, n, 3). signatures: (copies, k, 4n). weights: (copies, k, k).
+    """
+    frames = template.frames[: template.n_heavy]
+    p = signatures.reshape(*signatures.shape[:2], -1, 4)[:, :, : template.n_heavy, 1:].astype(float)
+    # About each atom's own axes.
+    roll, pitch, yaw = (
+        np.cross(np.einsum("cmn,cnax->cmax", weights, p), p).sum(1).transpose(2, 0, 1)[..., None]
+    )
+
+    centre, first, second = (positions[:, atoms] for atoms in frames.T)
+    has_plane = frames[:, 2:] >= 0
+    length = np.linalg.norm(first - centre, axis=2, keepdims=True)
+    along = (first - centre) / length
+    other = np.where(has_plane, second - centre, LAB_DIRECTION)
+    normal = np.cross(along, other)
+    height = np.sqrt(np.square(normal).sum(2, keepdims=True) + 1e-12)
+    normal /= height
+    on_second = roll / height * normal
+    on_first = yaw * np.cross(normal, along) - pitch * normal - (along * other).sum(2)[..., None] * on_second
+    on_first /= length
+    on_second *= has_plane
+
+    gradient = np.zeros(positions.shape)
+    for atoms, pull in zip(frames.T, (-on_first - on_second, on_first, on_second)):
+        np.add.at(gradient.swapaxes(0, 1), atoms, pull.swapaxes(0, 1))
+    return gradient

@@ -52,6 +52,17 @@ def group_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return first, inverse
 
 
+def site_kinds(molecule: np.ndarray, species: np.ndarray) -> np.ndarray:
+    """(sites,) equal for the same orbital of one species. `species` is per molecule."""
+    orbital = np.arange(len(molecule)) - np.searchsorted(molecule, molecule)
+    return group_rows(np.column_stack([species[molecule], orbital]))[1]
+
+
+def group_means(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """(n,) each value replaced by the mean of those with the same number in `groups`."""
+    return (np.bincount(groups, values) / np.bincount(groups))[groups]
+
+
 def per_molecule(h: Hamiltonian) -> Hamiltonian:
     """One site per molecule. A block of couplings becomes its root mean square, which has no sign."""
     orbitals = np.bincount(h.molecule)

@@ -1,10 +1,12 @@
 """Decide, once for a builder, which orbitals of which molecules are its sites."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 from ase import Atoms
 
+from ase_orbml.hamiltonian.options import HamiltonianOptions
 from ase_orbml.kernels.system import Part, System
 from ase_orbml.models.coupling.model import CouplingModel, choose_orbitals, voters
 from ase_orbml.structure.molecules import whole_positions
@@ -16,16 +18,10 @@ GAIN_LIMITS = (0.25, 2.0)
 
 
 def make_system(
-    frame: Atoms,
-    topology: Topology,
-    model: CouplingModel,
-    carrier: str,
-    orbitals: int | str,
-    scale: float,
-    cutoff: float,
-    through_bonds: bool,
+    frame: Atoms, topology: Topology, model: CouplingModel, options: HamiltonianOptions
 ) -> System:
     """The couplings come out with the carrier's sign: a hole's are -V."""
+    carrier = options.carrier
     lattice = reduced_lattice(frame.cell.array, topology.pbc)
     parts = []
     for group in topology.groups:
@@ -39,10 +35,35 @@ def make_system(
         some = voters(len(group.atoms))
         sample = replace(group, atoms=group.atoms[some], fixed_lengths=group.fixed_lengths[some])
         copies = np.ascontiguousarray(whole_positions(sample, frame.positions, lattice))
-        parts.append(Part(template, group, *choose_orbitals(template, copies, orbitals, label)))
-    factor = np.float32(scale * parts[0].template.direction)
-    bonded_table = factor * model.bonded_table(carrier) if through_bonds and len(topology.bonded) else None
-    return System(tuple(parts), factor * model.table(carrier), float(cutoff), topology, bonded_table)
+        parts.append(Part(template, group, *choose_orbitals(template, copies, options.orbitals, label)))
+    factor = np.float32(options.scale * parts[0].template.direction)
+    through_bonds = options.bonded == "couple" and len(topology.bonded)
+    bonded_table = factor * model.bonded_table(carrier) if through_bonds else None
+    return System(tuple(parts), factor * model.table(carrier), options.cutoff, topology, bonded_table)
+
+
+def site_calibration(system: System) -> dict[str, np.ndarray]:
+    """What the first frame decided, and the atoms of the sites that it holds for."""
+    return {
+        "site_atoms": np.concatenate([part.group.atoms.ravel() for part in system.parts]),
+        "fixed_lengths": np.concatenate([part.group.fixed_lengths.ravel() for part in system.parts]),
+        "orbitals": np.array([part.n_orbitals for part in system.parts]),
+        "guesses": np.array([part.guess for part in system.parts]),
+    }
+
+
+def with_calibration(system: System, stored: Mapping[str, np.ndarray]) -> System:
+    if not np.array_equal(stored["site_atoms"], site_calibration(system)["site_atoms"]):
+        raise ValueError("it was made for other sites: the frame's atoms or bonds differ")
+    ends = np.cumsum([part.group.atoms.size for part in system.parts])
+    by_part = np.split(stored["fixed_lengths"], ends[:-1]), stored["orbitals"], stored["guesses"]
+    parts = []
+    for part, lengths, count, guess in zip(system.parts, *by_part):
+        group = replace(part.group, fixed_lengths=np.array(lengths, float).reshape(part.group.atoms.shape))
+        parts.append(Part(part.template, group, int(count), float(guess)))
+    assert system.topology is not None
+    topology = replace(system.topology, groups=tuple(part.group for part in parts))
+    return replace(system, parts=tuple(parts), topology=topology)
 
 
 def with_gains(system: System, gains: np.ndarray, rests: np.ndarray) -> System:

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import h5py
@@ -14,23 +13,20 @@ from ase import Atoms
 
 from ase_orbml import __version__
 from ase_orbml.hamiltonian.journal import JournaledFile
-from ase_orbml.hamiltonian.result import Hamiltonian
-from ase_orbml.output import PathLike, replacing
-
-# Format 2 adds the atoms.
-FORMAT = 2
-KIND = "ase_orbml hamiltonians"
-BUILDER_OPTIONS = (
-    "carrier",
-    "orbitals",
-    "cutoff",
-    "scale",
-    "molecules",
-    "select",
-    "cut",
-    "normalize_hydrogens",
-    "bonded",
+from ase_orbml.hamiltonian.migration import earlier_options, revised_without_atoms
+from ase_orbml.hamiltonian.options import (
+    ENVIRONMENT,
+    HamiltonianOptions,
+    check_model,
+    chosen_options,
+    difference,
 )
+from ase_orbml.hamiltonian.result import Hamiltonian
+from ase_orbml.output import PathLike, check_unclaimed, replacing
+
+# migration.py says what the earlier ones lack.
+FORMAT = 3
+KIND = "ase_orbml hamiltonians"
 _CHUNK_BYTES = 1 << 16
 _PER_PAIR = {"pairs": np.int32, "shifts": np.int32, "couplings": np.float64}
 
@@ -54,11 +50,12 @@ class Record:
 
 
 class Layout(NamedTuple):
-    """What holds for all frames. options: the builder's. settings: the caller's description of the run."""
+    """What holds for all frames. settings: the caller's description of the run. The rest is the builder's."""
 
     frame: Atoms
     formulas: Sequence[str]
-    options: Mapping[str, Any]
+    options: HamiltonianOptions
+    calibration: Mapping[str, np.ndarray]
     settings: Mapping[str, Any]
 
 
@@ -73,7 +70,8 @@ class HamiltonianFile:
     Attributes:
         carrier: "hole" or "electron".
         formulas: one per molecule.
-        settings: the options of the run.
+        options: the `HamiltonianOptions` of its builder.
+        settings: the writer's own description of the run. The command gives its options.
         electrostatics: whether the site energies include the neighbours' electrostatic shift.
         has_atoms: whether it holds the frames too, as all files but those of format 1 do.
 
@@ -97,16 +95,24 @@ class HamiltonianFile:
                 self.formulas: list[str] = self._file["formulas"].asstr()[:].tolist()
                 self._data = dict(self._file.items())
                 self._count = int(self._data["n_frames"][()])
+                self.electrostatics = "electrostatic_shifts" in self._data
+                self.has_atoms = "positions" in self._data
+                self.options = self._read_options()
             except (OSError, KeyError, RuntimeError, OverflowError) as error:
                 if isinstance(error, OSError) and error.errno:
                     raise  # The system could not read the file, which may well be whole.
-                self._raw.check_unlocked()
+                check_unclaimed(path)
                 if not is_hamiltonian_file(path):
                     raise ValueError(f"{path} is not a Hamiltonian file: it is not HDF5") from None
                 raise ValueError(f"{path} is truncated or damaged: {error}") from None
-            self.electrostatics = "electrostatic_shifts" in self._data
-            self.has_atoms = "positions" in self._data
             self._closer = stack.pop_all()
+
+    def _read_options(self) -> HamiltonianOptions:
+        version = int(self._file.attrs["format"])
+        if version == FORMAT:
+            return HamiltonianOptions.from_json(self._data["options"][()])
+        stored = json.loads(self._data["options"][()]) if self.has_atoms else self.settings
+        return earlier_options(version, stored, self.carrier, self.electrostatics)
 
     def __len__(self) -> int:
         return self._count
@@ -176,34 +182,63 @@ class HamiltonianFile:
         atoms = Atoms(
             data["atoms"]["numbers"][:], data["positions"][k], cell=data["cell"][k], pbc=data["pbc"][:]
         )
-        for name, array in data["atoms"].items():
-            atoms.arrays[name] = array.asstr("utf-8")[:].astype(str) if array.dtype.kind in "SO" else array[:]
+        atoms.arrays.update(_read_arrays(data["atoms"]))
         atoms.info["time_ps"] = float(data["time_ps"][k])
         return atoms
 
-    def builder_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The options with which a builder makes this file's Hamiltonians again.
+    def calibration(self) -> dict[str, np.ndarray]:
+        """What a builder of these `options` takes in `calibrate`, to make these Hamiltonians again.
+
+        Returns:
+            Arrays by name. There are none before format 3.
+        """
+        return _read_arrays(self._data.get("calibration", {}))
+
+    def options_for(self, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> HamiltonianOptions:
+        """The options of a job that goes on from this file, as if it were given the frames.
+
+        The file decides the sites, their couplings, the charges and the offsets. How the environment is
+        treated is the job's choice.
 
         Args:
-            given: further ones, such as the `model` if that was not the shipped one.
+            given: the user's options, by name.
+            defaults: the job's.
 
         Raises:
-            ValueError: one of them contradicts the file, or the file's model is not among them.
+            ValueError: one of `given` contradicts the file, or the file's model is not at hand.
         """
-        stored = (
-            json.loads(self._data["options"][()])
-            if self.has_atoms
-            else {**self.settings, "carrier": self.carrier}
-        )
-        if stored.pop("model", None) and given.get("model") is None:
+        given = {name: value for name, value in given.items() if value is not None}
+        of_sites = [name for name in self.options if name not in ENVIRONMENT]
+        kept = {name: self.options[name] for name in (*of_sites, "offsets")}
+        unchanged = chosen_options(None, kept, defaults)
+        if given.get("electrostatics", defaults.get("electrostatics")):
+            kept["charges"] = self.options.charges
+        options = chosen_options(None, kept | given, defaults)
+        for name in of_sites:
+            if other := difference(unchanged, options, [name]):
+                raise ValueError(f"--{name.replace('_', '-')} cannot change {self.path}, which has {other}")
+        if self.options.model:
+            self._check_model(options)
+        if given.get("electrostatics") and not (self.has_atoms or self.electrostatics):
+            raise ValueError(f"{self.path} was written without --electrostatics, and holds no atoms")
+        return options
+
+    def _check_model(self, options: HamiltonianOptions) -> None:
+        if options.model == self.options.model and not os.path.isfile(options.model):
             raise ValueError(f"{self.path} was written with a model of your own: name it with --model")
-        stored = {
-            name: stored[name] for name in (*BUILDER_OPTIONS, "charges") if stored.get(name) is not None
-        }
-        for name in BUILDER_OPTIONS:
-            if name in given and given[name] != stored.get(name):
-                raise ValueError(f"--{name.replace('_', '-')} cannot change the Hamiltonians in {self.path}")
-        return {**stored, **given}
+        try:
+            check_model(self.options, str(self.calibration().get("model", "")), options)
+        except ValueError as error:
+            raise ValueError(f"cannot use {self.path}: {error}") from None
+
+    def revised(self, index: int, options: HamiltonianOptions) -> tuple[Hamiltonian, np.ndarray]:
+        """For a file without atoms, which no builder can redo: a Hamiltonian and its shift.
+
+        Args:
+            index: the frame's number.
+            options: from `options_for`. Their `electrostatics`, `vibrations` and `offsets` are applied.
+        """
+        return revised_without_atoms(self[index], self.electrostatic_shift(index), self.formulas, options)
 
     def close(self) -> None:
         """Let go of the file. Hamiltonians that were read from it stay valid."""
@@ -232,7 +267,7 @@ class HamiltonianFile:
 
 
 class HamiltonianWriter(HamiltonianFile):
-    """Appends to a file. Each frame is safe from a kill once `append` has returned."""
+    """Appends to a claimed file. Each frame is safe from a kill once `append` has returned."""
 
     def __init__(self, path: PathLike) -> None:
         self._open(path, "r+")
@@ -240,8 +275,6 @@ class HamiltonianWriter(HamiltonianFile):
     @classmethod
     def create(cls, path: PathLike, first: Record, layout: Layout) -> Self:
         """Replace `path`, in one step, by a file that holds the first frame."""
-        if Path(path).exists():
-            JournaledFile(path, "r+").close()  # Refuses a file that another run is writing.
         with replacing(path) as partial:
             with JournaledFile(partial, "w") as raw:
                 with _open_hdf5(raw, "w") as file:
@@ -314,10 +347,11 @@ def _lay_out(file: h5py.File, first: Record, layout: Layout) -> None:
     file.attrs.update(kind=KIND, format=FORMAT, version=__version__, carrier=h.carrier, units="eV, angstrom")
     file.update(n_frames=0, molecule=h.molecule, pbc=h.pbc, signatures=first.signatures)
     file.update(formulas=np.array(layout.formulas, "S"), settings=json.dumps(layout.settings))
-    file["options"] = json.dumps(layout.options, default=_listed)
-    for name, array in layout.frame.arrays.items():
-        if name not in ("positions", "momenta") and "/" not in name and array.dtype.kind in "biufU":
-            file[f"atoms/{name}"] = np.char.encode(array, "utf-8") if array.dtype.kind == "U" else array
+    file["options"] = layout.options.to_json()
+    _write_arrays(file.create_group("calibration"), layout.calibration)
+    fixed = {name: array for name, array in layout.frame.arrays.items() if array.dtype.kind in "biufU"}
+    fixed = {name: array for name, array in fixed.items() if name not in ("positions", "momenta")}
+    _write_arrays(file.create_group("atoms"), {name: own for name, own in fixed.items() if "/" not in name})
     rows = {name: np.zeros(getattr(h, name).shape[1:], kind) for name, kind in _PER_PAIR.items()}
     for name, row in {**rows, **_per_frame(first), "pair_offsets": np.zeros((), np.int64)}.items():
         chunks = (max(_CHUNK_BYTES // row.nbytes // (1 if name in rows else 8), 1), *row.shape)
@@ -325,8 +359,17 @@ def _lay_out(file: h5py.File, first: Record, layout: Layout) -> None:
     _put(file["pair_offsets"], 0, np.array([0]))
 
 
-def _listed(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else list(value)
+def _write_arrays(group: h5py.Group, arrays: Mapping[str, np.ndarray]) -> None:
+    for name, array in arrays.items():
+        # HDF5 has no type for NumPy's text.
+        group[name] = np.char.encode(array, "utf-8").astype("S") if array.dtype.kind == "U" else array
+
+
+def _read_arrays(group: Mapping[str, h5py.Dataset]) -> dict[str, np.ndarray]:
+    return {
+        name: np.array(array.asstr("utf-8")[()], str) if array.dtype.kind in "SO" else np.array(array[()])
+        for name, array in group.items()
+    }
 
 
 def _put(dataset: h5py.Dataset, start: int, rows: np.ndarray) -> None:

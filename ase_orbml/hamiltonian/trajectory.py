@@ -15,9 +15,10 @@ import numpy as np
 from ase import Atoms
 
 from ase_orbml.cluster import parallel_map
+from ase_orbml.hamiltonian.migration import ALWAYS_RECORDED
+from ase_orbml.hamiltonian.options import check_model, difference
 from ase_orbml.hamiltonian.storage import HamiltonianWriter, Layout, Record
-from ase_orbml.output import PathLike, check_new
-from ase_orbml.structure.topology import Topology
+from ase_orbml.output import PathLike, check_new, run_scope
 
 if TYPE_CHECKING:
     from ase_orbml.hamiltonian.builder import HamiltonianBuilder
@@ -30,6 +31,7 @@ CHUNK_ATOMS = 300_000
 Numbered = tuple[int, Atoms]
 
 
+@run_scope()
 def write_hamiltonians(
     frames: Iterable[Atoms],
     path: PathLike,
@@ -71,9 +73,8 @@ def write_hamiltonians(
         ...         print(count, file.formulas, file[-1].to_dense().shape)
         3 ['C10H8', 'C10H8'] (2, 2)
     """
+    check_new(path, overwrite or resume)
     resuming = resume and os.path.exists(path)
-    if not resuming:
-        check_new(path, overwrite)
     if workers < 1:
         raise ValueError(f"the number of workers must be at least 1, not {workers}")
     numbered = enumerate(frames)
@@ -82,16 +83,17 @@ def write_hamiltonians(
     if last is None:
         raise ValueError("there are no frames")
     builder = make_builder(last[1])
-    first = _record(builder, last)
     if resuming:
         writer = HamiltonianWriter(path)
     else:
-        check_new(path, overwrite)
-        layout = Layout(last[1], _formulas(builder.topology), builder.options, settings)
-        writer = HamiltonianWriter.create(path, first, layout)
+        layout = Layout(last[1], builder.formulas, builder.options, builder.calibration(), settings)
+        writer = HamiltonianWriter.create(path, _record(builder, last), layout)
     with writer:
         if resuming:
-            _check_same_run(writer, first, settings)
+            try:
+                _take_over(writer, builder, last, settings)
+            except ValueError as error:
+                raise ValueError(f"cannot resume {writer.path}: {error}") from error
             last = _skip_finished(writer, chain([last], numbered))
             builder.restore(writer.signatures)
         if workers == 1 and cluster is None:
@@ -102,10 +104,10 @@ def write_hamiltonians(
             with closing(
                 parallel_map(work, _chunks(last, numbered), workers=workers, address=cluster)
             ) as done:
-                for records, error in done:
+                for records, fault in done:
                     _append_chunk(writer, records)
-                    if error is not None:
-                        raise ValueError(error)
+                    if fault is not None:
+                        raise ValueError(fault)
         return len(writer)
 
 
@@ -116,7 +118,7 @@ def _record(builder: "HamiltonianBuilder", numbered: Numbered) -> Record:
     except ValueError as error:
         raise ValueError(f"frame {row}: {error}") from error
     time = frame.info.get("time_ps", np.nan)
-    shift = getattr(builder, "last_shift", None)
+    shift = builder.last_shift
     return Record(hamiltonian, builder.signatures(), _checksum(frame), time, shift, frame.positions)
 
 
@@ -125,26 +127,34 @@ def _checksum(frame: Atoms) -> int:
     return zlib.crc32(np.rint(1e3 * np.r_[frame.positions, frame.cell.array] + 0.123).astype("<i8").tobytes())
 
 
-def _formulas(topology: Topology) -> list[str]:
-    found = {k: group.species.formula for group in topology.groups for k in group.molecules.tolist()}
-    return [found[k] for k in range(len(found))]
-
-
-def _check_same_run(writer: HamiltonianWriter, first: Record, settings: Mapping[str, Any]) -> None:
+def _take_over(
+    writer: HamiltonianWriter, builder: "HamiltonianBuilder", first: Numbered, settings: Mapping[str, Any]
+) -> None:
+    """Give the builder the file's calibration, if it is the same run's."""
+    calibration = writer.calibration()
+    if other := difference(
+        writer.options, builder.options, writer.options if calibration else ALWAYS_RECORDED
+    ):
+        raise ValueError(f"it was written with {other}")
     for name in sorted({*settings, *writer.settings}):
-        if settings.get(name) != writer.settings.get(name):
+        # An option that only one side spells out is at its default there.
+        is_comparable = name not in writer.options or (name in settings and name in writer.settings)
+        if is_comparable and settings.get(name) != writer.settings.get(name):
             raise ValueError(
-                f"cannot resume {writer.path}: it was written with {name}={writer.settings.get(name)!r}, "
-                f"not {settings.get(name)!r}"
+                f"it was written with {name}={writer.settings.get(name)!r}, not {settings.get(name)!r}"
             )
-    if writer.checksum(0) != first.checksum:
-        raise ValueError(f"cannot resume {writer.path}: its first frame is not this trajectory's")
+    if writer.checksum(0) != _checksum(first[1]):
+        raise ValueError("its first frame is not this trajectory's")
+    if calibration:
+        check_model(writer.options, str(calibration["model"]), builder.options)
+        builder.calibrate(calibration)
+    record = _record(builder, first)
     stored, built = (
-        np.r_[h.site_energies, np.linalg.norm(h.couplings)] for h in (writer[0], first.hamiltonian)
+        np.r_[h.site_energies, np.linalg.norm(h.couplings)] for h in (writer[0], record.hamiltonian)
     )
     same = stored.shape == built.shape and np.allclose(stored, built, rtol=1e-4, atol=1e-4)
-    if not same or writer.signatures.shape != first.signatures.shape:
-        raise ValueError(f"cannot resume {writer.path}: it was written with another model or other sites")
+    if not same or writer.signatures.shape != record.signatures.shape:
+        raise ValueError("it was written with another model or other sites")
 
 
 def _skip_finished(writer: HamiltonianWriter, numbered: Iterator[Numbered]) -> Numbered:

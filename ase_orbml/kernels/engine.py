@@ -58,15 +58,26 @@ class Engine(Protocol):
         """
 
     def couplings(
-        self, positions: ArrayOrTensor, box: Box, pairs: ArrayOrTensor, wait: bool = True
+        self,
+        positions: ArrayOrTensor,
+        box: Box,
+        pairs: ArrayOrTensor,
+        wait: bool = True,
+        shifts: ArrayOrTensor | None = None,
     ) -> ArrayOrTensor:
-        """(p,) of the (p, 2) sites at their nearest images. Unless `wait`, a GPU's bad frame gives NaN."""
+        """(p,) of the (p, 2) sites, with the second in the cell `shifts` or else at its nearest image.
+
+        Unless `wait`, a GPU's bad frame gives NaN.
+        """
 
     def geometry(self) -> tuple[np.ndarray, list[np.ndarray]]:
         """The last build's (sites, 3) centres and, per part, its (copies, n, 3) atoms about them."""
 
     def pairs(self) -> ArrayOrTensor:
         """The last build's (p, 2) sites."""
+
+    def solution(self) -> tuple[np.ndarray, np.ndarray, Signatures]:
+        """The last build's (sites,) energies, its (p,) couplings and its orbitals."""
 
     def gradient(self, weights: Weights, diabatic: bool) -> ArrayOrTensor:
         """(atoms, 3): the derivative of the weighted sum by the last build's positions.

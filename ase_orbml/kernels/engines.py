@@ -36,10 +36,15 @@ class StarterEngine(torch_engine.ReferenceEngine):
         return super().build(positions, box)
 
     def couplings(
-        self, positions: ArrayOrTensor, box: Box, pairs: ArrayOrTensor, wait: bool = True
+        self,
+        positions: ArrayOrTensor,
+        box: Box,
+        pairs: ArrayOrTensor,
+        wait: bool = True,
+        shifts: ArrayOrTensor | None = None,
     ) -> np.ndarray:
         StarterEngine.calls += 1
-        return super().couplings(positions, box, pairs)
+        return super().couplings(positions, box, pairs, wait, shifts)
 
     def compiled(self) -> CpuEngine:
         """An engine that goes on where this one is."""

@@ -179,7 +179,9 @@ class Weights(NamedTuple):
     """The coefficients of a sum to differentiate.
 
     pairs: (p,) of the couplings. levels: per part, (copies, k, k) of each molecule's own matrix.
+    atoms: per part, (copies, n, 3) of the whole molecules' coordinates, or None for no such terms.
     """
 
     pairs: ArrayOrTensor
     levels: list[ArrayOrTensor]
+    atoms: list[np.ndarray] | None = None

@@ -61,6 +61,8 @@ class _Build(NamedTuple):
     signatures: Signatures
     pairs: np.ndarray
     shifts: np.ndarray
+    energies: np.ndarray
+    couplings: np.ndarray
 
 
 class ReferenceEngine(HostEngine):
@@ -83,12 +85,14 @@ class ReferenceEngine(HostEngine):
         pairs, shifts = np.hsplit(np.array(rows, np.int64).reshape(-1, 5), [2])
         signatures = self._signatures_of(frame)
         self._accept(box, signatures)
-        self._last = _Build(frame.positions.numpy(force=True), box, signatures, pairs.copy(), shifts.copy())
+        energies = np.concatenate([_site_energies(molecule) for molecule in frame.molecules])
+        kept = pairs.copy(), shifts.copy(), energies.copy(), np.array(values)
+        self._last = _Build(frame.positions.numpy(force=True), box, signatures, *kept)
 
         centers = self._centers(frame)
         cell = to_host(box.cell).copy()
         result = Sparse(
-            site_energies=np.concatenate([_site_energies(molecule) for molecule in frame.molecules]),
+            site_energies=energies,
             centers=centers,
             molecule=self.system.molecule.copy(),
             pairs=pairs,
@@ -100,15 +104,21 @@ class ReferenceEngine(HostEngine):
         return lambda: result
 
     def couplings(
-        self, positions: ArrayOrTensor, box: Box, pairs: ArrayOrTensor, wait: bool = True
+        self,
+        positions: ArrayOrTensor,
+        box: Box,
+        pairs: ArrayOrTensor,
+        wait: bool = True,
+        shifts: ArrayOrTensor | None = None,
     ) -> np.ndarray:
         frame = self._solve(positions, box, self.signatures)
         centers = self._centers(frame)
         values = np.zeros(len(pairs))
         for row, (i, j) in enumerate(pairs.tolist()):
-            if self.system.molecule[i] != self.system.molecule[j]:
-                shifts, distances = _images(centers[j] - centers[i], box.lattice, np.ones(3))
-                value, weight = self._coupling(frame, i, j, tuple(shifts[distances.argmin()]))
+            images, distances = _images(centers[j] - centers[i], box.lattice, np.ones(3))
+            shift = images[distances.argmin()] if shifts is None else to_host(shifts)[row]
+            if self.system.molecule[i] != self.system.molecule[j] or shift.any():
+                value, weight = self._coupling(frame, i, j, tuple(shift))
                 values[row] = float(value * weight)
         self._accept(box, self._signatures_of(frame))
         return values
@@ -128,10 +138,14 @@ class ReferenceEngine(HostEngine):
         assert self._last is not None
         return self._last.pairs
 
+    def solution(self) -> tuple[np.ndarray, np.ndarray, Signatures]:
+        assert self._last is not None
+        return self._last.energies, self._last.couplings, self._last.signatures
+
     @torch.enable_grad()
     def gradient(self, weights: Weights, diabatic: bool) -> np.ndarray:
         assert self._last is not None
-        positions, box, signatures, pairs, shifts = self._last
+        positions, box, signatures, pairs, shifts, _, _ = self._last
         frame = self._solve(positions, box, signatures, diabatic=diabatic, differentiable=True)
         terms = []
         for (i, j), shift, on_pair in zip(pairs, shifts, weights.pairs.tolist()):
@@ -141,6 +155,9 @@ class ReferenceEngine(HostEngine):
             for molecule, on_matrix in zip(part.group.molecules, on_copies):
                 weighted = _double(on_matrix) * frame.molecules[molecule].matrix
                 terms.append(weighted.sum() if diabatic else weighted.trace())
+        for part, on_copies in zip(self.system.parts, weights.atoms or ()):
+            for molecule, on_atoms in zip(part.group.molecules, on_copies):
+                terms.append((_double(on_atoms) * frame.molecules[molecule].whole).sum())
         return torch.autograd.grad(terms, frame.positions)[0].numpy()
 
     def _solve(

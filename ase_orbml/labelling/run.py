@@ -1,10 +1,8 @@
 """Label many molecules or dimers with DFT. Each finished job is saved at once, so a stopped run continues."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
-from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 from ase import Atoms
@@ -16,7 +14,8 @@ from ase_orbml.data.pairs import Monomer, Pair, PairLabel, PairSet
 from ase_orbml.devices import resolve_device
 from ase_orbml.labelling.jobs import Job, available_memory, cluster_memory, run_job
 from ase_orbml.labelling.phases import phase_matched
-from ase_orbml.output import PathLike, check_new, replacing
+from ase_orbml.output import PathLike, check_new, run_scope
+from ase_orbml.progress import Progress
 
 Result = tuple[Job, dict[str, np.ndarray]]
 # Enough to keep a GPU busy while the others are at work on the processor.
@@ -25,6 +24,7 @@ WORKERS_PER_GPU = 4
 WORKER_OVERHEAD = 4e8
 
 
+@run_scope()
 def label(
     frames: Iterable[Atoms],
     output: PathLike,
@@ -50,35 +50,28 @@ def label(
         memory * 1e9 if memory else cluster_memory(device, cluster) if cluster else available_memory(device)
     )
     jobs = _checked_jobs(frames, limit)
-    folder = Path(f"{output}.progress")
-    paths = {job.key: folder / f"{job.key}.npz" for job in jobs}
-    waiting = list({job.key: job for job in jobs if not paths[job.key].exists()}.values())
+    # A job's key tells its geometry, so runs on other inputs can share what they have in common.
+    saved = Progress(f"{output}.progress")
+    distinct = {job.key: job for job in jobs}
+    waiting = [job for key, job in distinct.items() if key not in saved]
     if workers is None:
         workers = 1 if cluster or not waiting else _affordable_workers(waiting, limit, device)
-    folder.mkdir(exist_ok=True)
     finished = parallel_map(
         partial(run_job, device), waiting, workers=workers, address=cluster, ordered=False
     )
-    bar = tqdm(
-        total=len(paths), initial=len(paths) - len(waiting), unit="job", disable=None if progress else True
-    )
+    done = len(distinct) - len(waiting)
+    bar = tqdm(total=len(distinct), initial=done, unit="job", disable=None if progress else True)
     with closing(finished), bar:
         for key, arrays in finished:
-            with replacing(paths[key]) as part, part.open("wb") as file:
-                np.savez(file, allow_pickle=False, **arrays)
+            saved.write(key, arrays)
             bar.update()
 
     failures: list[str] = []
-    results = list(_converged(jobs, paths, failures))
-    if results:
-        (_pair_set(results) if len(jobs[0].parts) == 2 else _molecule_set(results)).write(output)
-    for path in paths.values():
-        path.unlink()
-    # Jobs of another input stay, for the command that wants them.
-    with suppress(OSError):
-        folder.rmdir()
+    results = list(_converged(jobs, saved, failures))
     if not results:
+        saved.discard()
         raise ValueError(f"no job succeeded: {failures[0]}")
+    (_pair_set(results) if len(jobs[0].parts) == 2 else _molecule_set(results)).write(output)
     return failures
 
 
@@ -100,13 +93,9 @@ def _affordable_workers(jobs: list[Job], memory: float, device: str) -> int:
     return max(min(available_cores(), fitting, useful), 1)
 
 
-def _converged(jobs: list[Job], paths: dict[str, Path], failures: list[str]) -> Iterator[Result]:
+def _converged(jobs: list[Job], saved: Progress, failures: list[str]) -> Iterator[Result]:
     for job in jobs:
-        try:
-            with paths[job.key].open("rb") as stream, np.load(stream) as file:
-                arrays = dict(file)
-        except (ValueError, EOFError, BadZipFile) as error:
-            raise ValueError(f"{paths[job.key]} is damaged: delete it and repeat the command") from error
+        arrays = saved.read(job.key)
         if "failure" in arrays:
             failures.append(f"{job.name}: {arrays['failure']}")
         else:

@@ -1,8 +1,5 @@
 """Thermal snapshots of a crystal, from a run with `ForceField` that stays inside OpenMM."""
 
-import hashlib
-import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +10,9 @@ from tqdm import tqdm
 
 from ase_orbml import __version__
 from ase_orbml.md.box import get_positions, new_context, plain, reduced_box, set_geometry
-from ase_orbml.md.force_field import make_system, repeats_needed
-from ase_orbml.output import replacing
+from ase_orbml.md.force_field import _closed_cell, make_system, repeats_needed
+from ase_orbml.output import PathLike
+from ase_orbml.progress import Progress, fingerprint
 from ase_orbml.structure.molecules import frame_bonds
 from ase_orbml.structure.periodic import Pairs, connect
 
@@ -25,7 +23,7 @@ WARMING_FRAMES, FRAMES = 56, 72
 # Per ps. The second is too weak to damp the vibrations that shake the couplings.
 WARMING_FRICTION, FRICTION = 5.0, 0.5
 _FEWEST_MOLECULES, _ENOUGH_ATOMS = 48, 4000
-_SECONDS_BETWEEN_SAVES = 5.0
+_PIECE = "thermal"
 # Å. A molecule whose atoms stray further from their mean places is turning, and has no mean pose.
 _LOOSE = 1.0
 
@@ -33,9 +31,11 @@ _LOOSE = 1.0
 def thermal_supercell(crystal: Atoms) -> np.ndarray:
     """(3,) repeats that give the force field its room, and the disorder enough molecules."""
     molecules = len(np.unique(connect(crystal.positions, frame_bonds(crystal))[0]))
-    repeats = repeats_needed(crystal.cell.array)
+    cell = _closed_cell(crystal)
+    repeats = np.where(crystal.pbc, repeats_needed(cell), 1)
+    heights = np.where(crystal.pbc, reduced_box(cell)[0].diagonal(), np.inf)
     while repeats.prod() * molecules < _FEWEST_MOLECULES and repeats.prod() * len(crystal) < _ENOUGH_ATOMS:
-        repeats[(repeats * reduced_box(crystal.cell.array)[0].diagonal()).argmin()] += 1
+        repeats[(repeats * heights).argmin()] += 1
     return repeats
 
 
@@ -48,18 +48,17 @@ def whole_crystal(crystal: Atoms) -> Atoms:
 
 
 def thermal_frames(
-    crystal: Atoms, repeats: np.ndarray, temperature: float, checkpoint: Path | None, progress: bool
+    crystal: Atoms, repeats: np.ndarray, temperature: float, checkpoint: PathLike | None, progress: bool
 ) -> list[Atoms]:
     """FRAMES snapshots of `crystal.repeat(repeats)`, in the crystal's own cell and packing.
 
-    crystal: from `whole_crystal`. checkpoint: a file that the run keeps up to date and resumes from.
+    crystal: from `whole_crystal`. checkpoint: a folder that the run keeps up to date and resumes from.
     """
     supercell = crystal.repeat(repeats.tolist())
     context, rotation = start_run(supercell, temperature)
-    described = crystal.numbers, crystal.positions, crystal.cell.array, repeats, np.array(temperature)
-    key = hashlib.sha256(b"".join(array.tobytes() for array in described) + __version__.encode()).hexdigest()
-    positions = _resume(context, checkpoint, key)
-    saved = time.monotonic()
+    described = crystal.numbers, crystal.positions, crystal.cell.array, crystal.pbc, repeats
+    saved = Progress(checkpoint, fingerprint(__version__, described, float(temperature)))
+    positions = _resume(context, saved)
     total = WARMING_FRAMES + FRAMES
     steps = range(len(positions), total)
     for frame in tqdm(steps, "thermal motion", total, initial=steps.start, disable=not progress):
@@ -67,11 +66,9 @@ def thermal_frames(
         integrator.setFriction(WARMING_FRICTION if frame < WARMING_FRAMES else FRICTION)
         integrator.step(STEPS_PER_FRAME)
         positions.append(get_positions(context))
-        if checkpoint and (time.monotonic() > saved + _SECONDS_BETWEEN_SAVES or frame == total - 1):
+        if checkpoint and (saved.is_due() or frame == total - 1):
             velocities = plain(context.getState(getVelocities=True).getVelocities(asNumpy=True))
-            with replacing(checkpoint) as partial, partial.open("wb") as file:
-                np.savez(file, key=key, positions=positions, velocities=velocities)
-            saved = time.monotonic()
+            saved.write(_PIECE, {"positions": positions, "velocities": velocities})
     frames = []
     for k, own in enumerate(_repacked(crystal, supercell, np.array(positions[WARMING_FRAMES:]) @ rotation)):
         frames.append(supercell.copy())
@@ -85,6 +82,8 @@ def start_run(
 ) -> tuple[Any, np.ndarray]:
     """An OpenMM context for Langevin dynamics, and the rotation from its axes to those of `atoms`."""
     atoms = atoms.copy()
+    atoms.cell = _closed_cell(atoms)
+    atoms.pbc = True
     atoms.set_masses(_with_heavy_hydrogens(atoms, frame_bonds(atoms)))
     system = make_system(atoms)
     for force in forces:
@@ -108,16 +107,14 @@ def _with_heavy_hydrogens(atoms: Atoms, bonds: Pairs) -> np.ndarray:
     return masses
 
 
-def _resume(context: Any, checkpoint: Path | None, key: str) -> list[np.ndarray]:
+def _resume(context: Any, saved: Progress) -> list[np.ndarray]:
     """The frames that an earlier run of the same job finished."""
-    if checkpoint is None or not checkpoint.exists():
+    if _PIECE not in saved:
         return []
-    with checkpoint.open("rb") as stream, np.load(stream) as file:
-        if str(file.get("key")) != key:
-            raise ValueError(f"{checkpoint} is the progress of another crystal or temperature: delete it")
-        positions, velocities = list(file["positions"]), file["velocities"]
+    arrays = saved.read(_PIECE)
+    positions = list(arrays["positions"])
     set_geometry(context, positions[-1], None)
-    context.setVelocities(velocities)
+    context.setVelocities(arrays["velocities"])
     return positions
 
 

@@ -1,25 +1,42 @@
-"""A run's records, in SQLite: a kill loses no finished batch, and ranking happens on disk."""
+"""A run's records. They are ranked on disk, in a temporary SQLite database, so memory does not grow."""
 
+import json
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 
+from ase_orbml.progress import Progress
 from ase_orbml.screening.columns import FIELDS, STATUSES, Record
-
-FORMAT = 2
 
 
 class Ledger:
-    def __init__(self, connection: sqlite3.Connection):
+    """Starts with the records that are `saved`. Each piece is named after its first row."""
+
+    def __init__(self, connection: sqlite3.Connection, saved: Progress):
         self._connection = connection
+        self._saved = saved
+        self._count = 0
+        self._unsaved: list[list] = []
+        connection.execute(f"CREATE TABLE records ({', '.join(FIELDS)})")
+        while str(self._count) in saved:
+            self._store(json.loads(saved.read(str(self._count))["rows"].item()))
+        self._first_unsaved = self._count
 
     def __len__(self) -> int:
-        return self._connection.execute("SELECT count(*) FROM records").fetchone()[0]
+        return self._count
 
     def add(self, records: Iterable[Record]) -> None:
-        with self._connection:
-            self._connection.executemany(_insert("records", 0), (list(map(r.get, FIELDS)) for r in records))
+        rows = [list(map(record.get, FIELDS)) for record in records]
+        self._store(rows)
+        self._unsaved += rows
+        if self._saved.is_due():
+            self.save()
+
+    def save(self) -> None:
+        rows, self._unsaved = self._unsaved, []
+        if rows:
+            first, self._first_unsaved = self._first_unsaved, self._first_unsaved + len(rows)
+            self._saved.write(str(first), {"rows": json.dumps(rows).encode()})
 
     def ranked(
         self, judge: Callable[[Record], Record], key: Callable[[Record], float | None]
@@ -34,35 +51,25 @@ class Ledger:
         for row in execute(f"SELECT {columns} FROM judged ORDER BY tier, score IS NULL, score, row"):
             yield dict(zip(FIELDS, row))
 
+    def _store(self, rows: list[list]) -> None:
+        with self._connection:
+            self._connection.executemany(_insert("records", 0), rows)
+        self._count += len(rows)
+
 
 def _insert(table: str, extra_columns: int) -> str:
     return f"INSERT INTO {table} VALUES ({', '.join('?' * (len(FIELDS) + extra_columns))})"
 
 
 @contextmanager
-def open_ledger(path: Path, job: str, *, overwrite: bool) -> Iterator[Ledger]:
-    """Continue the ledger of the same `job`. That of another job is cleared only if `overwrite`."""
-    job = f"format {FORMAT}: {job}"
+def open_ledger(saved: Progress) -> Iterator[Ledger]:
+    """What was added is saved, even if the block fails."""
     try:
-        with closing(sqlite3.connect(path, timeout=0)) as connection:
-            # The lock is held to the end, so that two runs cannot mix their rows.
-            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-            with connection:
-                connection.execute("BEGIN EXCLUSIVE")
-                connection.execute("CREATE TABLE IF NOT EXISTS job (description)")
-                earlier = connection.execute("SELECT description FROM job").fetchone()
-                if earlier != (job,):
-                    if earlier and not overwrite:
-                        raise ValueError(
-                            f"{path} holds an unfinished run with other input or settings: "
-                            "repeat that command to finish it, or pass --overwrite"
-                        )
-                    connection.execute("DROP TABLE IF EXISTS records")
-                    connection.execute(f"CREATE TABLE records ({', '.join(FIELDS)})")
-                    connection.execute("DELETE FROM job")
-                    connection.execute("INSERT INTO job VALUES (?)", [job])
-            yield Ledger(connection)
+        with closing(sqlite3.connect("")) as connection:
+            ledger = Ledger(connection, saved)
+            try:
+                yield ledger
+            finally:
+                ledger.save()
     except sqlite3.DatabaseError as error:
-        if error.sqlite_errorname == "SQLITE_BUSY":
-            raise OSError(f"another run is writing {path}") from error
-        raise OSError(f"cannot use the progress file {path}: {error}") from error
+        raise OSError(f"cannot rank the rows in the temporary folder: {error}") from error

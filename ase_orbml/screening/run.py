@@ -1,7 +1,6 @@
 """Screen a file of molecules into a ranked CSV file and an HTML report."""
 
 import csv
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -13,7 +12,8 @@ from tqdm import tqdm
 
 from ase_orbml import __version__
 from ase_orbml.cluster import available_cores, parallel_map
-from ase_orbml.output import PathLike, check_new, replacing, spreadsheet_text
+from ase_orbml.output import PathLike, check_new, replacing, run_scope, spreadsheet_text
+from ase_orbml.progress import Progress, file_digest, fingerprint
 from ase_orbml.screening.candidates import Candidate, read_candidates
 from ase_orbml.screening.columns import FIELDS, LEVELS, STATUSES, Record
 from ase_orbml.screening.ledger import Ledger, open_ledger
@@ -49,6 +49,7 @@ class Screening(Tabulated):
         return Table(title, {name: [record[name] for record in self.best] for name in names})
 
 
+@run_scope()
 def screen(
     path: PathLike,
     output: PathLike,
@@ -139,17 +140,27 @@ def screen(
     for written in (output, report):
         check_new(written, overwrite, [path, *([model] if model else [])])
     patterns = [(given,) if isinstance(given, str) else tuple(given) for given in (require, exclude)]
-    model_path, model_digest = (str(Path(model).resolve()), _digest(model)) if model else (None, __version__)
+    model_path, model_digest = (
+        (str(Path(model).resolve()), file_digest(model)) if model else (None, __version__)
+    )
     method = Method(xc, basis, model_path, model_digest, str(device), conformers, relax, *patterns)
-    job = repr((_digest(path), smiles_column, name_column, replace(method, device="", model=None)))
+    settings = repr(replace(method, device="", model=None))
+    job = fingerprint(file_digest(path), smiles_column, name_column, settings, FIELDS)
 
     candidates = partial(read_candidates, path, smiles_column=smiles_column, name_column=name_column)
     total = sum(1 for _ in candidates())
     if not total:
         raise ValueError(f"{path} holds no molecules")
     about = _about(method)
-    progress_file = Path(f"{output}.progress")
-    with open_ledger(progress_file, job, overwrite=overwrite) as ledger:
+    saved = Progress(f"{output}.progress", job)
+    for piece in saved.of_other_jobs():
+        if not overwrite:
+            raise ValueError(
+                f"{saved.folder} holds an unfinished run with other input or settings: "
+                "repeat that command to finish it, or pass --overwrite"
+            )
+        piece.unlink()
+    with open_ledger(saved) as ledger:
         done = len(ledger)
         if workers is None:
             # A new process takes seconds to load the model.
@@ -163,12 +174,12 @@ def screen(
             for records in results:
                 ledger.add(records)
                 bar.update(len(records))
+        ledger.save()
         with replacing(output) as table, replacing(report) as page:
             result = _write_table(table, ledger, selection, top)
             title = f"Screening of {Path(path).name}"
             text = render_report(title, about, selection, result.counts, result.best, result.failed)
             page.write_text(text, encoding="utf-8")
-    progress_file.unlink()
     return result
 
 
@@ -183,11 +194,6 @@ def _about(method: Method) -> str:
         "energies (λ), vertical ionisation energies (IE) and vertical electron affinities (EA) are those of "
         f"the relaxed molecule at {calculator.property_model.property_level}."
     )
-
-
-def _digest(path: PathLike) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _batches(candidates: Iterator[Candidate]) -> Iterator[list[Candidate]]:

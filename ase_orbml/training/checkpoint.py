@@ -1,5 +1,6 @@
-"""The state of an unfinished training run, in the model file format."""
+"""The state of an unfinished training run: its tensors and its counters."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,34 +8,34 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ase_orbml.models.file import ModelFile
+from ase_orbml.progress import Progress, fingerprint
 
-_KIND = "checkpoint"
+_PIECE = "state"
+_COUNTERS = "(counters)"
 
 
 class Checkpoint:
-    """`run` identifies the data and options, so that one run never continues another. No path, no file."""
+    """`run` identifies the data and options, so that one run never continues another. No folder, no file."""
 
-    def __init__(self, path: Path | None, run: str) -> None:
-        self.path = path
-        self.run = run
+    def __init__(self, folder: Path | None, run: str) -> None:
+        self._saved = Progress(folder, fingerprint(run))
 
     def save(self, tensors: Mapping[str, Tensor], counters: dict[str, Any]) -> None:
-        if self.path is not None:
+        if self._saved.folder is not None:
             arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
-            ModelFile(_KIND, {"run": self.run, "counters": counters}, arrays).write(self.path)
+            self._saved.write(_PIECE, {**arrays, _COUNTERS: json.dumps(counters)})
 
     def restore(self, tensors: Mapping[str, Tensor], counters: dict[str, Any]) -> None:
         """Overwrite both in place with what was saved, if anything was."""
-        if self.path is None or not self.path.exists():
-            return
-        file = ModelFile.read(self.path)
-        if file.kind != _KIND or file.meta["run"] != self.run:
+        if self._saved.of_other_jobs():
             raise ValueError(
-                f"{self.path} belongs to a run with other data or options: repeat that run's command, or "
-                "delete the file to start again"
+                f"{self._saved.folder} belongs to a run with other data or options: repeat that run's "
+                "command, or delete the folder to start again"
             )
+        if _PIECE not in self._saved:
+            return
+        arrays = self._saved.read(_PIECE)
         with torch.no_grad():
             for name, tensor in tensors.items():
-                tensor.copy_(torch.tensor(file.arrays[name]))
-        counters.update(file.meta["counters"])
+                tensor.copy_(torch.tensor(arrays[name]))
+        counters.update(json.loads(arrays[_COUNTERS].item()))

@@ -1,6 +1,7 @@
 """From Hamiltonians to charge dynamics and mobility."""
 
 from ase_orbml.environment.embedded import EmbeddedBuilder
+from ase_orbml.environment.terms import Geometry, SiteTerm
 from ase_orbml.transport.dynamics.carrier import Carrier
 from ase_orbml.transport.dynamics.run import ChargeDynamics, EhrenfestCalculator
 from ase_orbml.transport.dynamics.surface_hopping import SurfaceHopping
@@ -19,10 +20,12 @@ __all__ = [
     "ChargeDynamics",
     "EhrenfestCalculator",
     "EmbeddedBuilder",
+    "Geometry",
     "MeanFieldWarning",
     "Mobility",
     "MobilityResult",
     "PolaronResult",
+    "SiteTerm",
     "SurfaceHopping",
     "charge_mobility",
     "localization_mobility",

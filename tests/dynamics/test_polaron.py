@@ -5,6 +5,7 @@ import pytest
 from ase.build import molecule
 from lattices import box, ring
 
+from ase_orbml import HamiltonianOptions
 from ase_orbml.cli.main import main
 from ase_orbml.md import naphthalene_crystal
 from ase_orbml.transport.polaron import ensemble
@@ -67,8 +68,9 @@ def test_the_supercell_grows_with_the_coupling_and_has_three_layers_where_they_m
 def test_a_trajectory_on_the_gpu_path_has_the_cpus_records():
     pytest.importorskip("triton")
     stack = molecule("C2H4", cell=(4.2, 19, 19), pbc=True).repeat((5, 1, 1))
+    options = HamiltonianOptions(electrostatics=True)
     cpu, gpu = (
-        run_trajectory(Plan(stack, {"device": device}, 0.5, 0.0, 0.0, 1.0, 0), (300.0, 0))[1]
+        run_trajectory(Plan(stack, options, 0.5, 0.0, 0.0, 1.0, 0, device), (300.0, 0))[1]
         for device in ("cpu", "cuda")
     )
     for name, values in cpu.items():

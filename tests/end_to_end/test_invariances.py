@@ -199,8 +199,6 @@ def test_solvent_and_ions_are_left_out(rng):
 def test_bonded_sites_can_be_refused_or_left_uncoupled():
     chain = polythiophene(4, endless=True)
     frame = wrapped(chain + moved(chain, [1.0, 0, 3.7]))
-    with pytest.raises(ValueError, match=r"0 and 1.*bonded=.omit"):
-        build(frame, cut=THIOPHENE, bonded="refuse")
     builder = HamiltonianBuilder(frame, cut=THIOPHENE, bonded="omit", orbitals=1)
     matrix = builder.build(frame).to_dense()
     assert abs(matrix[tuple(builder.topology.bonded.T)]).max() < 1e-6

@@ -1,12 +1,12 @@
 import errno
-import subprocess
-import sys
 from dataclasses import fields
 
 import h5py
 import numpy as np
 import pytest
+from other_runs import claimed_elsewhere
 
+from ase_orbml import HamiltonianOptions
 from ase_orbml.hamiltonian import storage
 from ase_orbml.hamiltonian.journal import JournaledFile
 from ase_orbml.hamiltonian.result import Hamiltonian
@@ -35,7 +35,7 @@ def assert_holds(path, count):
 
 def write(path, count):
     with HamiltonianWriter.create(
-        path, record(0), Layout(naphthalene(), ["C10H8"] * 4, {}, {"cutoff": 5})
+        path, record(0), Layout(naphthalene(), ["C10H8"] * 4, HamiltonianOptions(), {}, {"cutoff": 5})
     ) as writer:
         for k in range(1, count):
             writer.append(record(k))
@@ -50,7 +50,7 @@ def test_round_trip_and_plain_hdf5(tmp_path):
         with pytest.raises(IndexError):
             file[7]
     with h5py.File(tmp_path / "h.h5") as file:
-        assert (file.attrs["format"], file["n_frames"][()]) == (2, 7)
+        assert (file.attrs["format"], file["n_frames"][()]) == (3, 7)
         assert (file["couplings"][slice(*file["pair_offsets"][2:4])] == record(2).hamiltonian.couplings).all()
     assert [path.name for path in tmp_path.iterdir()] == ["h.h5"]
 
@@ -89,7 +89,7 @@ def test_files_that_cannot_be_read(tmp_path):
     path = tmp_path / "h.h5"
     write(path, 2)
     whole = path.read_bytes()
-    for change, message in (({"format": 3}, "newer format 3"), ({"kind": "x"}, "not a Hamiltonian file")):
+    for change, message in (({"format": 4}, "newer format 4"), ({"kind": "x"}, "not a Hamiltonian file")):
         with h5py.File(path, "r+") as file:
             file.attrs.update(change)
         with pytest.raises(ValueError, match=message):
@@ -116,20 +116,12 @@ def test_a_file_that_the_system_cannot_read_is_not_called_damaged(tmp_path, monk
         HamiltonianFile(tmp_path / "h.h5")
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX locks")
-@pytest.mark.parametrize("opener", [HamiltonianFile, HamiltonianWriter])
-def test_a_file_that_is_being_written_is_not_called_damaged(opener, tmp_path):
+def test_a_file_that_is_being_written_is_not_called_damaged(tmp_path):
     path = tmp_path / "h.h5"
     write(path, 1)
     path.write_bytes(path.read_bytes()[:5000])
-    hold = (
-        "import os, sys; os.lockf(os.open(sys.argv[1], os.O_RDWR), os.F_LOCK, 0); print(); sys.stdin.read()"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-uc", hold, path], **pipes) as other:
-        other.stdout.readline()
-        with pytest.raises(ValueError, match="another process is writing"):
-            opener(path)
+    with claimed_elsewhere(path), pytest.raises(ValueError, match="another run is writing"):
+        HamiltonianFile(path)
 
 
 def test_a_disk_that_fills_at_any_write_loses_no_finished_frame(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 
 from ase_orbml.cli.main import COMMANDS, main
 from ase_orbml.md import naphthalene, naphthalene_crystal
-from ase_orbml.output import check_new, keeping_inputs, replacing
+from ase_orbml.output import check_new, replacing, run_scope
 
 # KEEP stands for an input that is also named as an output.
 CLASHES = [
@@ -85,7 +85,7 @@ def test_a_temporary_file_takes_no_other_files_name():
 
 def test_an_input_that_no_option_names_is_kept():
     Path("listed.npz").write_text("input")
-    with keeping_inputs([Path()], ["listed.npz"]):
+    with run_scope([Path()], ["listed.npz"]):
         check_new("listed.npz", overwrite=True)
         Path("listed.npz").read_bytes()
         with pytest.raises(ValueError, match="also an input"), replacing("listed.npz") as partial:

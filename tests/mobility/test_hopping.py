@@ -120,10 +120,7 @@ def test_the_fluctuation_time_is_that_of_the_vibration_or_unknown(rng):
 
 
 def test_a_long_trajectory_is_thinned_evenly_and_still_timed(rng):
-    sample = Sample()
-    for number, snapshot in enumerate(shaking(1 / 120, 45.0 * np.arange(1100), rng)):
-        if sample.wants(number):
-            sample.add(snapshot)
+    sample = Sample.of(shaking(1 / 120, 45.0 * np.arange(1100), rng), lambda snapshot: snapshot)
     assert [snapshot.time for snapshot in sample.snapshots] == (360.0 * np.arange(138)).tolist()
     assert sample.fluctuation_time == pytest.approx(120, rel=0.1)
 

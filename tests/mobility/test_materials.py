@@ -5,6 +5,7 @@ import pytest
 from ase import Atoms
 from samples import NAPHTHALENE, THIOPHENE, from_smiles, moved
 
+from ase_orbml import progress
 from ase_orbml.analysis import write_report
 from ase_orbml.md import naphthalene_crystal, naphthalene_melt, thermal
 from ase_orbml.transport import charge_mobility
@@ -36,7 +37,7 @@ def test_a_crystal_needs_no_option_and_resumes(short_run, tmp_path, monkeypatch)
         return positions(context)
 
     monkeypatch.setattr(thermal, "get_positions", stop_once)
-    monkeypatch.setattr(thermal, "_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_SAVES", 0)
     with pytest.raises(KeyboardInterrupt):
         charge_mobility(naphthalene_crystal(), checkpoint=tmp_path / "progress")
     result = charge_mobility(naphthalene_crystal(), checkpoint=tmp_path / "progress")

@@ -43,9 +43,10 @@ def test_a_cif_gives_the_librarys_tensor_and_a_plot(folder, capsys):
 @pytest.mark.parametrize("options", [[], ["--vibrations", "--no-electrostatics", "--frames", "1:"]])
 def test_a_hamiltonian_file_gives_what_its_trajectory_gives(folder, options):
     assert main(["hamiltonian", "md.extxyz", "-o", "h.h5", *["--electrostatics"] * bool(options)]) == 0
-    direct = tensors(folder, "md.extxyz", *BOTH, *options)
-    assert direct.shape == (2, 3, 3)
-    assert tensors(folder, "h.h5", *BOTH, *options) == pytest.approx(direct, abs=1e-3)
+    for theory in ("marcus", "localization"):
+        direct = tensors(folder, "md.extxyz", *BOTH, "--theory", theory, *options)
+        assert direct.shape == (1, 3, 3) and direct.max() > 0.1
+        assert tensors(folder, "h.h5", *BOTH, "--theory", theory, *options) == pytest.approx(direct, abs=1e-3)
 
 
 def test_a_theory_that_is_asked_for_is_the_recommended_one(folder):
@@ -59,7 +60,7 @@ def test_a_theory_that_is_asked_for_is_the_recommended_one(folder):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["crystal.cif", "--fluctuation-time", "132", "--static"], "cell is too small"),
+        (["crystal.cif", "--theory", "localization", "--static"], "cell is too small"),
         (["crystal.cif", "--reorganization-energy", "185"], "between 0.001 and 5 eV"),
         (["crystal.cif", *BOTH, "-o", "md.extxyz"], "--overwrite"),
         (["crystal.cif", *BOTH, "--offsets", "C6H6=0.1"], "the sites are C10H8"),

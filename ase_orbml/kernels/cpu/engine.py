@@ -14,7 +14,7 @@ from ase_orbml.kernels.cpu.pairs import Radial, Sums, sum_pairs
 from ase_orbml.kernels.cpu.pieces import Sites, empty_sites, lay_out
 from ase_orbml.kernels.cpu.plans import plan_for
 from ase_orbml.kernels.cpu.threads import in_chunks
-from ase_orbml.kernels.engine import HostEngine
+from ase_orbml.kernels.engine import HostEngine, Signatures
 from ase_orbml.kernels.faults import raise_fault
 from ase_orbml.kernels.reference import POWERS, switch_scale
 from ase_orbml.kernels.system import JOINED, NEGLIGIBLE, ArrayOrTensor, Box, Part, Sparse, System, Weights
@@ -76,16 +76,24 @@ class CpuEngine(HostEngine):
         return lambda: result
 
     def couplings(
-        self, positions: ArrayOrTensor, box: Box, pairs: ArrayOrTensor, wait: bool = True
+        self,
+        positions: ArrayOrTensor,
+        box: Box,
+        pairs: ArrayOrTensor,
+        wait: bool = True,
+        shifts: ArrayOrTensor | None = None,
     ) -> np.ndarray:
         sites, copies = self.orbitals(positions, box)
         result = np.zeros(len(pairs))
 
         def between(start: int, stop: int) -> None:
             chunk = to_host(pairs)[start:stop]
-            rows, vectors = place_pairs(
-                self._layout, sites, self.system.cutoff, box.lattice, self.system.molecule, chunk
-            )
+            if shifts is None:
+                rows, vectors = place_pairs(
+                    self._layout, sites, self.system.cutoff, box.lattice, self.system.molecule, chunk
+                )
+            else:
+                rows, vectors = self._named_images(sites, chunk, to_host(shifts)[start:stop], box)
             sums, _ = self._sum(sites, chunk.take(rows, 0), vectors, positions, box)
             result[start + rows] = _switched(sums)
 
@@ -117,6 +125,11 @@ class CpuEngine(HostEngine):
         assert self._last is not None
         return self._last.pairs
 
+    def solution(self) -> tuple[np.ndarray, np.ndarray, Signatures]:
+        assert self._last is not None
+        energies = self._last.sites.energies * self.system.parts[0].template.direction
+        return energies, _switched(self._last.sums), [own.signatures for own in self._last.copies]
+
     def gradient(self, weights: Weights, diabatic: bool) -> np.ndarray:
         from ase_orbml.kernels.cpu.gradients import pull_frame, pull_orbitals, pull_pairs
 
@@ -145,13 +158,23 @@ class CpuEngine(HostEngine):
             on_records += pulled(self.system.bonded_table, np.flatnonzero(matters & joined))
         gradient = np.zeros((len(self.system.topology.numbers), 3))
         by_part = zip(self.system.parts, self._plans, self.sites, copies, weights.levels)
-        for part, plan, site_of, own, on_levels in by_part:
+        for k, (part, plan, site_of, own, on_levels) in enumerate(by_part):
             on_whole = np.empty_like(own.local)
             on_levels = np.ascontiguousarray(on_levels, float)
             inputs = part.template, plan, self._layout, site_of, own, on_records, on_levels, diabatic
             _over_copies(partial(pull_orbitals, *inputs, on_whole), part)
+            if weights.atoms is not None:
+                on_whole += weights.atoms[k]
             pull_frame(part.template.parents, part.group.atoms, own, on_whole, gradient)
         return gradient
+
+    def _named_images(
+        self, sites: Sites, pairs: np.ndarray, shifts: np.ndarray, box: Box
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that are not within one molecule, and their vectors."""
+        i, j = pairs.T
+        rows = np.flatnonzero((self.system.molecule[i] != self.system.molecule[j]) | shifts.any(1))
+        return rows, (sites.centers[j] + shifts @ to_host(box.cell) - sites.centers[i])[rows]
 
     def _sum(
         self, sites: Sites, pairs: np.ndarray, vectors: np.ndarray, positions: ArrayOrTensor, box: Box

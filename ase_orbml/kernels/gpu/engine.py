@@ -51,6 +51,7 @@ class _Step:
         self.lattice = arena["lattice"]
         self.status = arena["status"]
         self.pairs = arena["pairs"]
+        self.shifts = arena["shifts"]
         self.n_listed = 0
         self.uploaded: Box | None = None
         self.graph: torch.cuda.CUDAGraph | None = None
@@ -83,6 +84,9 @@ class GpuEngine:
         self._phases = Arena(buffers.phase_shapes(self._species), device)
         self._signatures = [self._phases[f"signatures {k}"] for k in range(len(uploads))]
         self._earlier = [self._phases[f"earlier {k}"] for k in range(len(uploads))]
+        # Only the forces of several orbitals a molecule need the signatures of the last build.
+        self._mixes = any(part.n_orbitals > 1 for part in system.parts)
+        self._built_phases = self._phases
         self._tracked = 0
         self._capacity = FIRST_CAPACITY
         self._steps: dict[bool, _Step] = {}
@@ -124,6 +128,8 @@ class GpuEngine:
         self._check_finished()
         step = self._step(False, len(positions), len(self.system.molecule) * self._capacity)
         result = self._last = self._run(step, False, positions, box)
+        if self._mixes:
+            self._built_phases = self._phases.clone()
 
         def finish() -> Sparse:
             arena = self._checked(result)
@@ -133,13 +139,23 @@ class GpuEngine:
         return finish
 
     def couplings(
-        self, positions: ArrayOrTensor, box: Box, pairs: ArrayOrTensor, wait: bool = True
+        self,
+        positions: ArrayOrTensor,
+        box: Box,
+        pairs: ArrayOrTensor,
+        wait: bool = True,
+        shifts: ArrayOrTensor | None = None,
     ) -> ArrayOrTensor:
         self._check_finished()
         count = len(pairs)
         step = self._step(True, len(positions), count)
         step.pairs[:count].copy_(torch.as_tensor(pairs))
+        if shifts is None:
+            step.shifts[:count, 0] = neighbours.NEAREST.value
+        else:
+            step.shifts[:count].copy_(torch.as_tensor(shifts))
         if count < step.n_listed:
+            step.shifts[count:].zero_()
             step.pairs[count:].zero_()
         step.n_listed = count
         result = self._run(step, True, positions, box)
@@ -153,6 +169,11 @@ class GpuEngine:
 
     def pairs(self) -> Tensor:
         return self._last_build()["pairs"]
+
+    def solution(self) -> tuple[np.ndarray, np.ndarray, Signatures]:
+        arena = self._last_build()
+        signatures = [self._built_phases[f"signatures {k}"].cpu().numpy() for k in range(len(self._species))]
+        return arena["energies"].cpu().numpy(), arena["couplings"].cpu().numpy(), signatures
 
     def gradient(self, weights: Weights, diabatic: bool) -> Tensor:
         arena = self._last_build()
@@ -168,8 +189,11 @@ class GpuEngine:
             gradients.pull_pairs[grid](
                 self._model, sites, rows, on_pairs, on_records, len(on_pairs), num_warps=1
             )
-            for t, work, blocks, own in zip(self._species, self._steps[False].work, self._blocks, on_levels):
+            by_part = zip(self._species, self._steps[False].work, self._blocks, on_levels)
+            for k, (t, work, blocks, own) in enumerate(by_part):
                 scratch = on_records.new_zeros(len(t.atoms), 3 * t.n + t.n_orbitals * t.size)
+                if weights.atoms is not None:
+                    scratch[:, : 3 * t.n] = torch.as_tensor(weights.atoms[k]).flatten(1)
                 inputs = t, work, sites.starts, on_records, own, scratch, on_frame, bool(diabatic)
                 gradients.pull_orbitals[(len(t.atoms),)](
                     *inputs, blocks["N"], blocks["S"], num_warps=_warps(blocks)

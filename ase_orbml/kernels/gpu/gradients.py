@@ -242,7 +242,7 @@ def pull_orbitals(
     N: tl.constexpr,
     S: tl.constexpr,
 ) -> None:
-    """`scratch` is zeroed: for each copy, 3n floats and then a vector an orbital."""
+    """`scratch` holds, for each copy, the 3n weights of its coordinates and then a zero vector an orbital."""
     copy = tl.program_id(0).to(tl.int64)
     index = tl.arange(0, S)
     count = t.n_orbitals

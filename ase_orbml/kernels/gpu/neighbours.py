@@ -21,6 +21,8 @@ from ase_orbml.kernels.gpu.vectors import (
 
 BLOCK = tl.constexpr(128)
 MOST_IMAGES = tl.constexpr(40)
+# In place of a listed pair's first shift.
+NEAREST = tl.constexpr(2**31 - 1)
 
 
 @triton.jit
@@ -109,7 +111,7 @@ def list_neighbours(
 def place_pairs(
     sites: Value, lattice: Value, rows: Value, status: Value, n: Value, count: Value, cutoff: Value
 ) -> None:
-    """The vectors to the nearest images of the caller's pairs, and whether they may touch."""
+    """The vectors to the named or the nearest images of the caller's pairs, and whether they may touch."""
     row = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     i, j = tl.load(rows.pairs + 2 * row, row < count, 0), tl.load(rows.pairs + 2 * row + 1, row < count, 0)
     valid = (i >= 0) & (i < n) & (j >= 0) & (j < n)
@@ -134,7 +136,14 @@ def place_pairs(
             closer = dot(other, other) < dot((best_x, best_y, best_z), (best_x, best_y, best_z)) - 1e-9
             best_x, best_y = tl.where(closer, other[0], best_x), tl.where(closer, other[1], best_y)
             best_z = tl.where(closer, other[2], best_z)
+    shift = load3(rows.shifts + 3 * row, 1, valid)
+    named = shift[0] != NEAREST
+    cells = shift[0].to(tl.float64), shift[1].to(tl.float64), shift[2].to(tl.float64)
+    placed = plus(d, 1, times_matrix(cells, lattice.cell))
+    best_x, best_y = tl.where(named, placed[0], best_x), tl.where(named, placed[1], best_y)
+    best_z = tl.where(named, placed[2], best_z)
     apart = tl.load(sites.molecule + i, valid, 0) != tl.load(sites.molecule + j, valid, 0)
+    apart = apart | (named & (dot(cells, cells) > 0))
     near = apart & (dot((best_x, best_y, best_z), (best_x, best_y, best_z)) < limit * limit)
     store3(rows.vectors + 3 * row, 1, (best_x, best_y, best_z), near)
     tl.store(rows.contact + row, near.to(tl.float32), row < count)

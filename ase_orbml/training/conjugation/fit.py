@@ -85,7 +85,7 @@ def train_member(
     path = None
     if folder is not None:
         Path(folder).mkdir(exist_ok=True)
-        path = Path(folder, f"{member}.safetensors")
+        path = Path(folder, str(member))
     checkpoint = Checkpoint(path, _identify(model, sets, own))
     run_schedule(model.networks[member], sets, model.levels, own, checkpoint, progress)
 

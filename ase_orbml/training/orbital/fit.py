@@ -36,7 +36,7 @@ def train(
     Args:
         recipe: the data sets, the network and the schedule.
         start: fine-tune a copy of this model. The result has the levels of theory of the recipe's sources.
-        checkpoint: a file that the run keeps up to date, and resumes from if it exists.
+        checkpoint: a folder that the run keeps up to date, and resumes from if it exists.
         device: a torch device.
         progress: show a progress bar.
 

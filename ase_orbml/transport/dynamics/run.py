@@ -1,7 +1,6 @@
 """A charge carrier inside an ASE molecular dynamics run."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -17,9 +16,14 @@ from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.hamiltonian.series import image_shifts
 from ase_orbml.tables import Table, Tabulated
 from ase_orbml.transport.dynamics.carrier import Carrier
-from ase_orbml.transport.dynamics.checkpoint import read_checkpoint, write_checkpoint
+from ase_orbml.transport.dynamics.checkpoint import (
+    builder_arrays,
+    read_checkpoint,
+    restore_builder,
+    write_checkpoint,
+)
 from ase_orbml.transport.dynamics.integrator import IntegratorState
-from ase_orbml.transport.dynamics.watch import MeanFieldWarning, Watch
+from ase_orbml.transport.dynamics.watch import Watch
 
 RECORDED = ("time", "energy", "msd_tensor", "ipr", "populations")
 _STEPS_BETWEEN_CHECKS = 50
@@ -91,8 +95,6 @@ class ChargeDynamics(Tabulated):
         self._trial: Any = None
         self._basis_change: Any = None
         self._records: dict[str, list[Any]] = {name: [] for name in RECORDED}
-        self._watch = Watch(self.carrier)
-        self._warned = False
         self._record()
         if ehrenfest:
             md.atoms.calc = EhrenfestCalculator(md.atoms.calc, self)
@@ -118,7 +120,7 @@ class ChargeDynamics(Tabulated):
         return Table(title, {label: history[name][rows] for label, name in names.items()})
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the atoms, the integrator's state, the carrier and the history.
+        """Write the atoms, the integrator's and the builder's state, the carrier and the history.
 
         Args:
             path: an npz file. It is replaced in one step, so a kill leaves the old checkpoint or the new one.
@@ -138,7 +140,7 @@ class ChargeDynamics(Tabulated):
             "masses": atoms.get_masses(),
             "cell": atoms.cell.array,
             "carrier": self.carrier.hamiltonian.carrier,
-            "signatures": self.builder.signatures(),
+            **builder_arrays(self.builder),
             "clock": self.carrier.time,
             "steps": self.steps,
             "ehrenfest": self.ehrenfest,
@@ -158,13 +160,15 @@ class ChargeDynamics(Tabulated):
             md: a new integrator of the same atoms, with the plain force field. Its atoms get the saved
                 positions, momenta and cell. One of the saved class and time step also gets the thermostat,
                 the barostat and the step count, and with the same seed the random numbers.
-            builder: a new one, with the saved run's options.
+            builder: a new one, with the saved run's options. It gets the saved calibration, so any frame of
+                those atoms will do to make it.
 
         Returns:
             The run, attached to `md`, with its saved `ehrenfest`, `interval` and history.
 
         Raises:
-            ValueError: if the file is no checkpoint, is damaged or newer, or belongs to other atoms or sites.
+            ValueError: if the file is no checkpoint, is damaged or newer, or belongs to other atoms, or to
+                a builder of other options, terms or model.
             OSError: if the file cannot be read.
         """
         saved = read_checkpoint(path)
@@ -176,17 +180,15 @@ class ChargeDynamics(Tabulated):
             and np.allclose(saved["masses"], atoms.get_masses())
         ):
             raise ValueError(f"checkpoint {path} belongs to other atoms, or to other masses")
-        if (saved["carrier"], len(saved["state"])) != (builder.carrier, builder.n_sites):
-            raise ValueError(
-                f"checkpoint {path} has {len(saved['state'])} {saved['carrier']} sites, "
-                f"but the builder has {builder.n_sites} {builder.carrier} sites"
-            )
+        try:
+            restore_builder(builder, saved)
+        except ValueError as error:
+            raise ValueError(f"cannot restore the checkpoint {path}: {error}") from error
         # Made before the atoms move, to see what the integrator has copied from them.
         integrator = IntegratorState(md)
         atoms.set_cell(saved["cell"], apply_constraint=False)
         atoms.set_positions(saved["positions"], apply_constraint=False)
         atoms.set_momenta(saved["momenta"], apply_constraint=False)
-        builder.restore(saved["signatures"])
         run = cls._from_saved(md, builder, saved)
         run.carrier.restore(saved, builder.basis_change())
         run.steps = int(saved["steps"])
@@ -223,18 +225,16 @@ class ChargeDynamics(Tabulated):
         return "Ehrenfest" if self.ehrenfest else "Classical-path"
 
     def _first_carrier(self, hamiltonian: Hamiltonian, start: Any) -> Any:
-        return Carrier(hamiltonian, start=start)
+        carrier = Carrier(hamiltonian, start=start)
+        self._watch = Watch(carrier)
+        return carrier
 
     def _own_arrays(self) -> dict[str, Any]:
         return self.carrier.arrays()
 
     def _after_step(self) -> None:
-        if not self._warned and self.steps % _STEPS_BETWEEN_CHECKS == 0:
-            fault = self._watch.fault(self.carrier, self.md.atoms.get_temperature())
-            self._warned = bool(fault)
-            if fault:
-                message = f"after {self.carrier.time:.0f} fs {fault}: use SurfaceHopping for what follows"
-                warnings.warn(message, MeanFieldWarning, stacklevel=2)
+        if self.steps % _STEPS_BETWEEN_CHECKS == 0:
+            self._watch.warn_once(self.carrier, self.md.atoms.get_temperature())
 
     def _advanced(self, atoms: Atoms, time: float) -> Any:
         if self._trial is None or self._trial.time != self.carrier.time + time or _moved(self._built, atoms):

@@ -1,5 +1,7 @@
 """When mean-field dynamics has stopped being physical."""
 
+import warnings
+
 import numpy as np
 from ase import units
 
@@ -22,8 +24,15 @@ class Watch:
 
     def __init__(self, carrier: BaseCarrier) -> None:
         self._start = _above_the_sites(carrier)
+        self._warned = False
 
-    def fault(self, carrier: BaseCarrier, temperature: float) -> str:
+    def warn_once(self, carrier: BaseCarrier, temperature: float) -> None:
+        if not self._warned and (fault := self._fault(carrier, temperature)):
+            self._warned = True
+            message = f"after {carrier.time:.0f} fs {fault}: use SurfaceHopping for what follows"
+            warnings.warn(message, MeanFieldWarning, stacklevel=2)
+
+    def _fault(self, carrier: BaseCarrier, temperature: float) -> str:
         """What has gone wrong at the atoms' temperature in K, or ""."""
         count = len(carrier.populations)
         if count < _FEWEST_MOLECULES:

@@ -1,15 +1,21 @@
 """Split the disorder of thermal snapshots into what is frozen and what is fast, and time the fast part."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from ase import units
 
-from ase_orbml.environment.site_energies import group_means
 from ase_orbml.hamiltonian.result import Hamiltonian
-from ase_orbml.hamiltonian.series import TimeAverage, aligned, group_rows, ordered_pairs, per_molecule
+from ase_orbml.hamiltonian.series import (
+    TimeAverage,
+    aligned,
+    group_means,
+    group_rows,
+    ordered_pairs,
+    per_molecule,
+)
 
 _MOST_FRAMES, _FEWEST_FRAMES = 256, 8
 # In all the frames that are kept.
@@ -26,28 +32,33 @@ class Snapshot(NamedTuple):
     time: float
 
 
+@dataclass(frozen=True)
 class Sample:
-    """Evenly spaced snapshots of a trajectory of any length. Ask `wants` before each frame is built."""
+    """Evenly spaced snapshots of a trajectory of any length, and their couplings' `fluctuation_time`."""
 
-    def __init__(self) -> None:
-        self.snapshots: list[Snapshot] = []
-        self.fluctuation_time: float | None = None
-        self._stride = 1
+    snapshots: list[Snapshot]
+    fluctuation_time: float | None
 
-    def wants(self, number: int) -> bool:
-        return number % self._stride == 0
-
-    def add(self, snapshot: Snapshot) -> None:
-        self.snapshots.append(snapshot)
-        affordable = _MOST_PAIRS // (len(snapshot.hamiltonian.couplings) + 1)
-        if len(self.snapshots) > np.clip(affordable, _FEWEST_FRAMES, _MOST_FRAMES):
-            self.time_the_couplings()
-            self.snapshots = self.snapshots[::2]
-            self._stride *= 2
-
-    def time_the_couplings(self) -> None:
-        """Frames that are thinned out may be too far apart for this, so it is tried before each thinning."""
-        self.fluctuation_time = self.fluctuation_time or fluctuation_time(split(self.snapshots)[0])
+    @classmethod
+    def of(cls, frames: Iterable[Any], build: Callable[[Any], Snapshot]) -> "Sample":
+        """Frames that are thinned out are not built."""
+        snapshots: list[Snapshot] = []
+        time = None
+        stride = 1
+        for number, frame in enumerate(frames):
+            if number % stride:
+                continue
+            try:
+                snapshots.append(build(frame))
+            except ValueError as error:
+                raise ValueError(f"frame {number}: {error}") from error
+            affordable = _MOST_PAIRS // (len(snapshots[-1].hamiltonian.couplings) + 1)
+            if len(snapshots) > np.clip(affordable, _FEWEST_FRAMES, _MOST_FRAMES):
+                # After the thinning, the frames may be too far apart for this.
+                time = time or fluctuation_time(split(snapshots)[0])
+                snapshots = snapshots[::2]
+                stride *= 2
+        return cls(snapshots, time or fluctuation_time(split(snapshots)[0]))
 
 
 def split(snapshots: Iterable[Snapshot]) -> list[list[Snapshot]]:

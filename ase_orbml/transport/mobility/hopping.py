@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from ase import units
 from numpy.typing import ArrayLike
 
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.hamiltonian.series import TimeAverage, each_frame
+from ase_orbml.transport.mobility.drift import Drift
 from ase_orbml.transport.mobility.master import Network
 from ase_orbml.transport.mobility.rates import Rates
 from ase_orbml.transport.mobility.tensor import Mobility, check_periodic, check_range, check_reorganization
@@ -19,7 +19,6 @@ STRONGEST_COUPLING = 0.5
 DISCONNECTED = (
     "The network is disconnected: no path of coupled sites crosses the cell, so the mobility is zero."
 )
-_EV_PER_ANGSTROM = 1e-8  # in one V/cm
 
 
 def marcus_mobility(
@@ -41,7 +40,8 @@ def marcus_mobility(
         reorganization_energy: λ of one hop, in eV; or one for each molecule, of which a hop takes the mean.
         temperature: in K.
         outer_reorganization_energy: that of the surroundings, in eV, which adds to it.
-        field: in V/cm. Each column of the tensor is then the drift in such a field along that axis.
+        field: in V/cm. `along` then gives the drift in such a field along that direction, and `mean` its mean
+            over all directions. The tensor is the linear response that is nearest to those.
         quantum: use Marcus-Levich-Jortner rates.
 
     Returns:
@@ -83,25 +83,33 @@ def hopping_mobility(
     inner = np.asarray(reorganization_energy, float)
     for value in np.unique(inner):
         check_reorganization(value)
-    check_range("temperature", temperature, 1, 5000, "K")
-    check_range("field", field, 0, 1e7, "V/cm")
     tensors, weights, ratios = [], [], []
+    drifts: list[Drift] = []
     connected = False
     for h, outer, frames in stretches:
         check_periodic(h)
-        check_range("outer reorganization energy", outer, 0, 5, "eV")
+        check_conditions(temperature, field, outer)
         count = h.molecule.max() + 1
         if inner.shape not in ((), (count,)):
             raise ValueError(f"give one reorganization energy, or one for each of the {count} molecules")
         of_pairs = np.broadcast_to(inner, count)[h.molecule[h.pairs]].mean(1)
         network = Network(h, Rates(h.couplings, of_pairs, outer, temperature, quantum))
-        tensors.append(_in_a_field(network, field) if field and network.connected else network.diffusion)
+        if field:
+            drifts.append(Drift(network, field))
+        tensors.append(drifts[-1].diffusion() if field else network.diffusion)
         weights.append(frames)
         ratios.append(network.coupling_ratio)
         connected |= network.connected
     ratio = float(np.average(ratios, weights=weights))
     mobility = Mobility.from_diffusion(tensors, weights, JORTNER if quantum else MARCUS, h, temperature)
-    return replace(mobility, coupling_ratio=ratio, notes=tuple(_notes(connected, ratio)))
+    notes = tuple(_notes(connected, ratio))
+    return replace(mobility, coupling_ratio=ratio, notes=notes, drifts=tuple(own.mobility for own in drifts))
+
+
+def check_conditions(temperature: float, field: float, outer: float) -> None:
+    check_range("temperature", temperature, 1, 5000, "K")
+    check_range("field", field, 0, 1e7, "V/cm")
+    check_range("outer reorganization energy", outer, 0, 5, "eV")
 
 
 def _notes(connected: bool, ratio: float) -> Sequence[str]:
@@ -120,12 +128,3 @@ def _averages(hamiltonians: Hamiltonian | Iterable[Hamiltonian]) -> Iterator[Tim
             yield average
             average = TimeAverage(h)
     yield average
-
-
-def _in_a_field(network: Network, field: float) -> np.ndarray:
-    """The drift over the field, both ways along each axis, in the units of a diffusion tensor."""
-    force = field * _EV_PER_ANGSTROM
-    drifts = np.array(
-        [network.velocity(force * axis) - network.velocity(-force * axis) for axis in np.eye(3)]
-    )
-    return (drifts + drifts.T) / (4 * force) * units.kB * network.rates.temperature

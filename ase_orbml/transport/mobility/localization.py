@@ -29,6 +29,10 @@ _FAINT = 1e-5
 _RIPPLE = 2.0  # Å
 
 
+class SmallCellError(ValueError):
+    """The cell, and not the disorder, would set the result."""
+
+
 class Spread(NamedTuple):
     """Attributes:
     square: (3, 3) the mean squared displacement in Å².
@@ -62,10 +66,10 @@ def localization_mobility(
     check_range("temperature", temperature, 1, 5000, "K")
     spreads = []
     for h in each_frame(hamiltonians):
-        _check_size(h)
+        _check_cell(h)
         spreads.append(thermal_spread(h, fluctuation_time, temperature))
     if fault := cramped(h, spreads):
-        raise ValueError(
+        raise SmallCellError(
             f"{fault}: transient localisation needs a larger cell, or frames with thermal disorder"
         )
     return from_spreads(spreads, h, fluctuation_time, temperature)
@@ -140,12 +144,18 @@ def cramped(h: Hamiltonian, spreads: Sequence[Spread]) -> str:
     )
 
 
-def _check_size(h: Hamiltonian) -> None:
-    check_periodic(h)
-    if len(h.site_energies) > MOST_SITES:
-        raise ValueError(f"transient localisation takes up to {MOST_SITES} sites, not {len(h.site_energies)}")
-    if (thin := thin_axes(h)).any():
+def check_size(n_sites: int) -> None:
+    if n_sites > MOST_SITES:
         raise ValueError(
+            f"transient localisation takes up to {MOST_SITES} sites, not {n_sites}: give a smaller cell"
+        )
+
+
+def _check_cell(h: Hamiltonian) -> None:
+    check_periodic(h)
+    check_size(len(h.site_energies))
+    if (thin := thin_axes(h)).any():
+        raise SmallCellError(
             f"the cell is too small along {'abc'[thin.argmax()]} for transient localisation, which needs "
             "thermal snapshots of a supercell with hundreds of molecules, and three layers or more"
         )

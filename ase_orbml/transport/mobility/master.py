@@ -57,8 +57,7 @@ class Network:
         """(3,) the steady drift in Å/fs, under a (3,) force on the carrier in eV/Å."""
         h = self.h
         count = h.molecule.max() + 1
-        if count > MOST_MOLECULES_IN_A_FIELD:
-            raise ValueError(f"a field takes up to {MOST_MOLECULES_IN_A_FIELD:,} molecules, not {count:,}")
+        check_field_size(count)
         lowest = np.full(count, np.inf)
         np.minimum.at(lowest, h.molecule, h.site_energies)
         shares = np.exp((lowest[h.molecule] - h.site_energies) / (units.kB * self.rates.temperature))
@@ -92,6 +91,11 @@ class Network:
                     "the master equation did not converge: the rates span too many orders of magnitude"
                 )
         return vectors + difference @ (scale[:, None] * shifts)
+
+
+def check_field_size(molecules: int) -> None:
+    if molecules > MOST_MOLECULES_IN_A_FIELD:
+        raise ValueError(f"a field takes up to {MOST_MOLECULES_IN_A_FIELD:,} molecules, not {molecules:,}")
 
 
 def _steady_state(rates: csr_matrix, equilibrium: np.ndarray) -> np.ndarray:

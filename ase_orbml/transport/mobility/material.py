@@ -1,145 +1,158 @@
 """From a user's frames to the snapshots that a mobility is computed from."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, islice
-from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from ase import Atoms
 from tqdm import tqdm
 
 from ase_orbml.environment.embedded import EmbeddedBuilder
-from ase_orbml.environment.site_energies import group_means, molecule_offsets, site_kinds
+from ase_orbml.hamiltonian.options import CUTOFF, HamiltonianOptions, names_atoms
 from ase_orbml.hamiltonian.result import Hamiltonian
-from ase_orbml.hamiltonian.series import per_molecule
 from ase_orbml.hamiltonian.storage import HamiltonianFile
 from ase_orbml.md.thermal import thermal_frames, thermal_supercell, whole_crystal
-from ase_orbml.structure.chains.cutting import CHROMOPHORES
+from ase_orbml.output import PathLike
 from ase_orbml.structure.molecules import whole_molecules
 from ase_orbml.structure.topology import Species
 from ase_orbml.transport.mobility.disorder import Sample, Snapshot
+from ase_orbml.transport.mobility.order import is_crystal, opened, vacuum_axes
 from ase_orbml.transport.mobility.tensor import check_periodic
 
-# A crystal is a dense frame in which the sites have few kinds of surroundings. Å³, and kinds.
-_LARGEST_ATOMIC_VOLUME, _MOST_SURROUNDINGS = 30.0, 24
+
+class Treatment(NamedTuple):
+    """What to do with a lone frame. See `charge_mobility`, whose arguments these are."""
+
+    material: str | None
+    static: bool
+    temperature: float
+    checkpoint: PathLike | None
+    progress: bool
 
 
 @dataclass(frozen=True)
 class Material:
-    """What is known of the frames.
+    """What the first frame tells. The others, and any dynamics, wait until `sample` is read.
 
     Attributes:
-        sample: the snapshots. source: where their disorder comes from, in words.
+        options: those of the Hamiltonians.
+        draw: gives the snapshots. source: where their disorder comes from, in words.
         given: the first frame's Hamiltonian, as it was given.
+        n_sites: of a snapshot.
         species: (molecules,) of the snapshots, as indices into `formulas` and into the bond `graphs`.
         packing: the first frame's sites, whole. A file without atoms gives neither these nor the graphs.
+        notes: on how the frames were taken.
     """
 
-    sample: Sample
+    options: HamiltonianOptions
+    draw: Callable[[], Sample]
     source: str
     given: Hamiltonian
+    n_sites: int
     species: np.ndarray
     formulas: list[str]
-    graphs: list[Species]
-    packing: list[Atoms]
+    graphs: list[Species] = field(default_factory=list)
+    packing: list[Atoms] = field(default_factory=list)
     dielectric: float | None = None
     is_crystal: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def sample(self) -> Sample:
+        return self.draw()
 
 
 def from_frames(
-    frames: Iterable[Atoms],
-    options: Mapping[str, Any],
-    *,
-    static: bool,
-    temperature: float,
-    checkpoint: Path | None,
-    progress: bool,
+    frames: Iterable[Atoms], make_builder: Callable[[Atoms], EmbeddedBuilder], cutoff: float, how: Treatment
 ) -> Material:
-    """`options` are those of `EmbeddedBuilder`. A lone crystal is shaken, unless `static`."""
+    """A lone crystal is shaken, unless it is to be `static`."""
     frames = iter(frames)
     head = list(islice(frames, 2))
     if not head:
         raise ValueError("there are no frames")
-    options = {"vibrations": False, "polarization": "induced", **options}
-    if options.get("cut") is None and options.get("molecules") is None:
-        options["cut"] = CHROMOPHORES
     check_periodic(head[0])
-    builder = EmbeddedBuilder(head[0], **options)
-    given = builder.build(head[0]).numpy()
-    packing = whole_molecules(head[0], builder.topology)
-    is_crystal = len(head) == 1 and _is_crystal(head[0], given)
-    source = "the given frame" if len(head) == 1 else "the given frames"
-    frames = chain(head, frames)
-    if is_crystal and not static and not names_atoms(options):
-        builder, frames = _shaken(head[0], options, temperature, checkpoint, progress)
-        source = f"force-field dynamics of {builder.topology.n_molecules} molecules at {temperature:g} K"
-    sample = Sample()
-    for number, frame in enumerate(tqdm(frames, "Hamiltonians", unit=" frames", disable=not progress)):
-        if sample.wants(number):
-            try:
-                h = builder.build(frame).numpy()
-            except ValueError as error:
-                raise ValueError(f"frame {number}: {error}") from error
-            shift = 0 * h.site_energies if builder.last_shift is None else builder.last_shift
-            sample.add(Snapshot(h, shift, 1000 * frame.info.get("time_ps", np.nan)))
-    sample.time_the_couplings()
+    # However much vacuum a layer was given, it is the same layer.
+    vacuum = vacuum_axes(head[0], max(cutoff, CUTOFF))
+    first = opened(head[0], vacuum)
+    later: Iterable[Atoms] = (opened(frame, vacuum) for frame in chain(head, frames))
+    builder = make_builder(first)
+    given = builder.build(first).numpy()
+    packing = whole_molecules(first, builder.topology)
+    alone = len(head) == 1
+    crystalline = how.material == "crystal" if how.material else alone and is_crystal(first, builder.topology)
+    source = "the given frame" if alone else "the given frames"
+    if alone and crystalline and not how.static and not names_atoms(builder.options):
+        with _advising():
+            crystal = whole_crystal(first)
+            repeats = thermal_supercell(crystal)
+        builder = make_builder(crystal.repeat(repeats.tolist()))
+        later = _shaken(crystal, repeats, how)
+        source = f"force-field dynamics of {builder.topology.n_molecules} molecules at {how.temperature:g} K"
+
+    def snapshot(frame: Atoms) -> Snapshot:
+        h = builder.build(frame).numpy()
+        shift = 0 * h.site_energies if builder.last_shift is None else builder.last_shift
+        return Snapshot(h, shift, 1000 * frame.info.get("time_ps", np.nan))
+
     kinds = [group.species for group in builder.topology.groups]
-    species = builder.topology.species_of_molecule
-    formulas = [kind.formula for kind in kinds]
-    return Material(sample, source, given, species, formulas, kinds, packing, builder.dielectric, is_crystal)
+    return Material(
+        options=builder.options,
+        draw=lambda: Sample.of(_counted(later, how.progress), snapshot),
+        source=source,
+        given=given,
+        n_sites=builder.n_sites,
+        species=builder.topology.species_of_molecule,
+        formulas=[kind.formula for kind in kinds],
+        graphs=kinds,
+        packing=packing,
+        dielectric=builder.dielectric,
+        is_crystal=crystalline,
+        notes=[
+            f"Vacuum divides the cell along {'abc'[k]}, so it is open there." for k in np.flatnonzero(vacuum)
+        ],
+    )
 
 
-def from_old_file(file: HamiltonianFile, rows: range, options: Mapping[str, Any]) -> Material:
-    """A Hamiltonian file of format 1 has no atoms. So a formula is a species, and shares one mean energy."""
-    formulas, species = np.unique(file.formulas, return_inverse=True)
-    offsets = molecule_offsets(file.formulas, options.get("offsets"))
+def from_stored(file: HamiltonianFile, rows: range, options: HamiltonianOptions) -> Material:
+    """The Hamiltonians themselves, for want of atoms."""
     if not rows:
         raise ValueError("there are no frames")
-    sample = Sample()
-    for number, row in enumerate(rows):
-        if sample.wants(number):
-            h, shift = file[row], file.electrostatic_shift(row)
-            own = h.site_energies - shift
-            kinds = site_kinds(h.molecule, species)
-            own = own if options.get("vibrations") else group_means(kinds, own)
-            shift = options.get("electrostatics", True) * shift
-            h = replace(h, site_energies=own + shift + offsets[h.molecule])
-            sample.add(Snapshot(h, shift, 1000 * file.times[row]))
-    sample.time_the_couplings()
-    source = "a file without atoms, so it is unscreened and misses conformers: write the file again"
-    return Material(sample, source, file[rows[0]], species, formulas.tolist(), [], [])
+    formulas, species = np.unique(file.formulas, return_inverse=True)
+    times = 1000 * file.times
+    given = file[rows[0]]
+    return Material(
+        options=options,
+        draw=lambda: Sample.of(rows, lambda row: Snapshot(*file.revised(row, options), times[row])),
+        source="a file without atoms, so it is unscreened and misses conformers: write the file again",
+        given=given,
+        n_sites=len(given.site_energies),
+        species=species,
+        formulas=formulas.tolist(),
+    )
 
 
-def _is_crystal(frame: Atoms, h: Hamiltonian) -> bool:
-    if not frame.pbc.all() or frame.get_volume() > _LARGEST_ATOMIC_VOLUME * len(frame):
-        return False
-    h = per_molecule(h)
-    strengths = np.sqrt(np.bincount(h.pairs.ravel(), h.couplings.repeat(2) ** 2, len(h.centers)))
-    if len(strengths) <= _MOST_SURROUNDINGS:
-        return True
-    steps = np.diff(np.sort(strengths)) > 1e-3 * strengths.mean() / len(strengths) ** 0.5
-    return steps.sum() < min(_MOST_SURROUNDINGS, len(strengths) / 2)
+def _shaken(crystal: Atoms, repeats: np.ndarray, how: Treatment) -> Iterator[Atoms]:
+    with _advising():
+        frames = thermal_frames(crystal, repeats, how.temperature, how.checkpoint, how.progress)
+    yield from frames
 
 
-def names_atoms(options: Mapping[str, Any]) -> bool:
-    """Whether an option goes by the numbers of atoms or molecules, which a supercell does not keep."""
-    select = options.get("select")
-    chosen = [] if select is None else [select] if isinstance(select, str | int) else list(select)
-    listed = (options.get(name) for name in ("molecules", "cut", "charges", "offsets"))
-    return any(not isinstance(value, str | Mapping | None) for value in (*chosen, *listed))
+def _counted(frames: Iterable[Atoms], progress: bool) -> Iterator[Atoms]:
+    """The bar starts with the first frame, after that of any dynamics."""
+    frames = iter(frames)
+    head = list(islice(frames, 1))
+    yield from tqdm(chain(head, frames), "Hamiltonians", unit=" frames", disable=not progress)
 
 
-def _shaken(
-    crystal: Atoms, options: Mapping[str, Any], temperature: float, checkpoint: Path | None, progress: bool
-) -> tuple[EmbeddedBuilder, Iterator[Atoms]]:
+@contextmanager
+def _advising() -> Iterator[None]:
     try:
-        crystal = whole_crystal(crystal)
-        repeats = thermal_supercell(crystal)
-        frames = thermal_frames(crystal, repeats, temperature, checkpoint, progress)
+        yield
     except ValueError as error:
         raise ValueError(
             f"cannot give the crystal thermal motion: {error}. Give a trajectory of your own, or --static"
         ) from error
-    return EmbeddedBuilder(crystal.repeat(repeats.tolist()), **options), iter(frames)

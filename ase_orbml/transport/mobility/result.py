@@ -6,6 +6,7 @@ from typing import Any
 
 from ase import Atoms
 
+from ase_orbml.hamiltonian.options import HamiltonianOptions
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.tables import Table
 from ase_orbml.transport.mobility.tensor import Mobility
@@ -30,6 +31,7 @@ class MobilityResult:
         finite_size_factor: for a film, how much slower a lone carrier would be in an endless one.
         dielectric: the mean optical dielectric constant.
         scan: the mean hopping mobility at other temperatures and fields, if any were asked for.
+        options: the `HamiltonianOptions` in use.
         given, packing, is_crystal: the first frame's Hamiltonian and whole sites; whether it is a crystal.
         snapshots: the Hamiltonians that were used.
     """
@@ -50,6 +52,7 @@ class MobilityResult:
     finite_size_factor: float | None
     dielectric: float | None
     scan: Table | None
+    options: HamiltonianOptions
     given: Hamiltonian
     is_crystal: bool
     packing: list[Atoms] = field(default_factory=list)
@@ -90,12 +93,13 @@ class MobilityResult:
         names = (
             *("recommended", "holds", "reasons", "reorganization_energies", "outer_reorganization_energy"),
             *("fluctuation_time", "time_source", "frozen_disorder", "fast_disorder", "source", "frames"),
-            *("relative_error", "finite_size_factor", "dielectric"),
+            *("relative_error", "finite_size_factor", "dielectric", "is_crystal"),
         )
         return {
             "unit": "cm^2/Vs",
             "carrier": self.mobility.carrier,
             "temperature": self.mobility.temperature,
+            "options": self.options.plain(),
             "cell": self.given.cell.tolist(),
             "tensors": {name: mobility.tensor.tolist() for name, mobility in self.theories.items()},
             **{name: getattr(self, name) for name in names},

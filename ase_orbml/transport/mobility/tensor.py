@@ -1,6 +1,6 @@
 """The mobility tensor that every transport theory returns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +27,7 @@ class Mobility(Tabulated):
         notes: plain statements, such as that the theory does not hold.
         coupling_ratio: for hopping, 2 V / λ of the hops that limit the transport.
         participation: for transient localisation, how many molecules a thermal state covers.
+        drifts: in a field, where no tensor is exact, each sample's mobility as a function of a unit vector.
     """
 
     samples: np.ndarray
@@ -39,6 +40,7 @@ class Mobility(Tabulated):
     notes: tuple[str, ...] = ()
     coupling_ratio: float | None = None
     participation: float | None = None
+    drifts: tuple[Callable[[np.ndarray], float], ...] = ()
 
     @classmethod
     def from_diffusion(
@@ -80,15 +82,16 @@ class Mobility(Tabulated):
         Raises:
             ValueError: for another name, or a vector that is zero or not finite.
         """
-        unit = self.direction(direction)
-        return float(unit @ self.tensor @ unit)
+        return float(np.average(self._samples_along(self.direction(direction)), weights=self.weights))
+
+    def _samples_along(self, unit: np.ndarray) -> np.ndarray:
+        return np.array([drift(unit) for drift in self.drifts]) if self.drifts else self.samples @ unit @ unit
 
     def table(self) -> Table:
         """The mobility along a, b, c* and the principal axes, with standard errors if there are any."""
         names = [name for name, periodic in zip(("a", "b", "c*"), self.pbc) if periodic]
         directions = [self.direction(name) for name in names] + list(np.linalg.eigh(self.tensor)[1].T[::-1])
-        values = np.einsum("da,mab,db->dm", directions, self.samples, directions)
-        values = np.vstack([values, values[-3:].mean(0)])
+        values = np.array([*map(self._samples_along, directions), self.samples.trace(axis1=1, axis2=2) / 3])
         columns = {
             "direction": [*names, "highest", "middle", "lowest", "mean"],
             "mobility (cm²/Vs)": np.average(values, axis=1, weights=self.weights),

@@ -8,11 +8,12 @@ import numpy as np
 from ase import units
 from scipy.special import logsumexp
 
-from ase_orbml.environment.site_energies import site_kinds
+from ase_orbml.hamiltonian.series import site_kinds
 from ase_orbml.transport.mobility.disorder import Disorder, Snapshot, split
 from ase_orbml.transport.mobility.hopping import STRONGEST_COUPLING, hopping_mobility
 from ase_orbml.transport.mobility.localization import (
     LEAST_PARTICIPATION,
+    SmallCellError,
     cramped,
     from_spreads,
     localization_mobility,
@@ -52,8 +53,8 @@ class Theories:
     def disorders(self) -> list[Disorder]:
         return [self._disorder(stretch) for stretch in self.stretches]
 
-    def hopping(self, quantum: bool, temperature: float | None = None, field: float = 0.0) -> Mobility:
-        return self._hop(self.disorders, quantum, temperature or self.temperature, field)
+    def hopping(self, quantum: bool, temperature: float, field: float = 0.0) -> Mobility:
+        return self._hop(self.disorders, quantum, temperature, field)
 
     def localization(self, fluctuation_time: float) -> Mobility:
         """On the snapshots themselves if their cell will do, and else on a patchwork of them."""
@@ -63,14 +64,18 @@ class Theories:
             return localization_mobility(
                 frames, fluctuation_time=fluctuation_time, temperature=self.temperature
             )
-        except ValueError:
+        except SmallCellError:
             if len(longest) < _FEWEST_PATCHES:
                 raise
         spreads, lattice = patched_spreads(longest, fluctuation_time, self.temperature)
         mobility = from_spreads(spreads, lattice, fluctuation_time, self.temperature)
         fault = cramped(lattice, spreads) or "it is too thin" * bool(thin_axes(lattice).any())
         note = f"The largest lattice is too small for this mobility, which is a rough value: {fault}."
-        return replace(mobility, notes=(*mobility.notes, *[note] * bool(fault)))
+        method = (
+            f"The cell is too small for the carrier, so lattices of {len(lattice.site_energies):,} sites "
+            f"were patched together from {len(longest)} frames."
+        )
+        return replace(mobility, notes=(*mobility.notes, method, *[note] * bool(fault)))
 
     def relative_error(self, mobility: Mobility, quantum: bool) -> float | None:
         """The standard error of the logarithm of the mean mobility, where the frames can give one."""

@@ -2,43 +2,56 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ase import Atoms
 
+from ase_orbml.environment.embedded import EmbeddedBuilder
+from ase_orbml.environment.terms import SiteTerm
+from ase_orbml.hamiltonian.options import FOR_MOBILITIES, HamiltonianOptions, chosen_options
 from ase_orbml.hamiltonian.storage import HamiltonianFile, is_hamiltonian_file
+from ase_orbml.output import run_scope
 from ase_orbml.structure.frames import parse_frames, read_frames
 from ase_orbml.tables import Table
-from ase_orbml.transport.mobility.hopping import DISCONNECTED
-from ase_orbml.transport.mobility.material import Material, from_frames, from_old_file
+from ase_orbml.transport.mobility import localization
+from ase_orbml.transport.mobility.hopping import DISCONNECTED, check_conditions
+from ase_orbml.transport.mobility.master import check_field_size
+from ase_orbml.transport.mobility.material import Material, Treatment, from_frames, from_stored
 from ase_orbml.transport.mobility.result import MobilityResult
 from ase_orbml.transport.mobility.tensor import Mobility, check_range, check_reorganization
 from ase_orbml.transport.mobility.theories import Theories, holds, why
 from ase_orbml.transport.reorganization import predicted_reorganization
 
 THEORIES = ("marcus", "jortner", "localization")
+MATERIALS = ("crystal", "film")
 # fs. ħ / τ is 5 meV, a typical intermolecular vibration.
 USUAL_FLUCTUATION_TIME = 132.0
 
 
+@run_scope()
 def charge_mobility(
     source: str | os.PathLike[str] | Atoms | Iterable[Atoms],
+    options: HamiltonianOptions | None = None,
     *,
     theory: str | None = None,
     temperature: float = 300.0,
     reorganization_energy: float | Mapping[str, float] | None = None,
     outer_reorganization_energy: float | None = None,
     fluctuation_time: float | None = None,
+    material: str | None = None,
     static: bool = False,
     frames: str = ":",
     temperatures: Sequence[float] = (),
     fields: Sequence[float] = (),
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = False,
-    **options: Any,
+    device: str = "cpu",
+    terms: Iterable[SiteTerm] = (),
+    **keywords: Any,
 ) -> MobilityResult:
     """The mobility of one carrier, by the theory that holds for the material.
 
@@ -46,18 +59,21 @@ def charge_mobility(
 
     Args:
         source: a structure file, a Hamiltonian file, one periodic `Atoms`, or consecutive ones.
-        theory: "marcus", "jortner" or "localization". With None, a `reorganization_energy` or a
-            `fluctuation_time` selects its theory, and without either the material decides.
+        options: of the Hamiltonians. None makes each chromophore a site, among induced dipoles and without
+            `vibrations`. A Hamiltonian file gives its own sites, couplings, charges and offsets.
+        theory: "marcus", "jortner" or "localization". With None, the material decides.
         temperature: in K. For a trajectory, give that of its run.
         reorganization_energy: the whole λ of a hop in eV, or one for each formula. None predicts it.
         outer_reorganization_energy: the surroundings', in eV. None measures it, unless the whole λ is given.
         fluctuation_time: τ in fs. None takes it from the couplings' motion.
+        material: "crystal" or "film". None tells them apart by the order of a lone frame.
         static: give a crystal no thermal motion.
         frames: which of a file's to use, such as "100::10".
         temperatures, fields: in K and V/cm, at which to give the hopping mobility too.
-        checkpoint: a file in which the thermal run keeps its progress. It is deleted at the end.
+        checkpoint: a folder in which the thermal run keeps its progress. It is deleted at the end.
         progress: show progress bars.
-        **options: those of `EmbeddedBuilder`, such as `carrier`. By default each chromophore is a site.
+        device, terms: as for `EmbeddedBuilder`.
+        **keywords: fields of `HamiltonianOptions`, such as `carrier`.
 
     Returns:
         The tensors, and what is needed to judge them.
@@ -72,25 +88,36 @@ def charge_mobility(
         >>> result.recommended, result.mobility.along("b") > result.mobility.along("a")
         ('Marcus hopping', True)
     """
-    if theory not in (None, *THEORIES):
-        raise ValueError(f"theory must be one of {', '.join(THEORIES)}, not {theory!r}")
-    _check_ranges(temperature, reorganization_energy, fluctuation_time)
-    selected = [("marcus", reorganization_energy), ("localization", fluctuation_time)]
-    asked = [theory] if theory else [name for name, value in selected if value is not None]
-    progress_file = None if checkpoint is None else Path(checkpoint)
-    run = {"static": static, "temperature": temperature, "checkpoint": progress_file, "progress": progress}
-    material = _read(source, frames, options, run)
+    for name, value, known in (("theory", theory, THEORIES), ("material", material, MATERIALS)):
+        if value not in (None, *known):
+            raise ValueError(f"{name} must be one of {', '.join(known)}, not {value!r}")
+    points = list(product(list(temperatures) or [temperature], list(fields) or [0.0]))
+    scans = len(temperatures) + len(fields) > 0
+    for point in [(temperature, 0.0), *points]:
+        check_conditions(*point, outer_reorganization_energy or 0.0)
+    _check_ranges(reorganization_energy, fluctuation_time)
+    how = Treatment(material, static, temperature, checkpoint, progress)
+    make_builder = partial(EmbeddedBuilder, device=device, terms=tuple(terms))
 
-    hops = asked != ["localization"] or len(temperatures) + len(fields) > 0
-    energies, doubts = _reorganization_energies(material, reorganization_energy) if hops else ([], [])
-    if outer_reorganization_energy is None and isinstance(reorganization_energy, int | float):
+    with ExitStack() as files:
+        matter = _read(source, frames, options, keywords, make_builder, how, files)
+        # All that can be refused is, before minutes are spent on the frames.
+        hops = theory != "localization" or scans
+        energies, doubts = _reorganization_energies(matter, reorganization_energy) if hops else ([], [])
+        if theory == "localization":
+            localization.check_size(matter.n_sites)
+        if any(fields):
+            check_field_size(len(matter.species))
+        sample = matter.sample
+
+    if outer_reorganization_energy is None and not isinstance(reorganization_energy, Mapping | None):
         outer_reorganization_energy = 0.0
-    inner = np.array(energies)[material.species] if hops else None
-    theories = Theories(material, temperature, inner, outer_reorganization_energy)
-    times = {"as given": fluctuation_time, "from the couplings' motion": material.sample.fluctuation_time}
+    inner = np.array(energies)[matter.species] if hops else None
+    theories = Theories(matter, temperature, inner, outer_reorganization_energy)
+    times = {"as given": fluctuation_time, "from the couplings' motion": sample.fluctuation_time}
     time_source, time = next(((name, own) for name, own in times.items() if own), ("", None))
 
-    found, reasons = _run(theories, asked, time or USUAL_FLUCTUATION_TIME)
+    found, reasons = _run(theories, theory, time or USUAL_FLUCTUATION_TIME)
     if time is None and any(own.participation for own in found):
         time, time_source = USUAL_FLUCTUATION_TIME, "a usual value, as the frames cannot time the couplings"
     best = next(filter(holds, found), found[0])
@@ -100,36 +127,32 @@ def charge_mobility(
     def averaged(name: str) -> float:
         return float(np.average([getattr(own, name) for own in theories.disorders], weights=weights))
 
-    result = MobilityResult(
+    return MobilityResult(
         theories={own.theory: own for own in found},
         recommended=best.theory,
         holds=holds(best),
-        reasons=[*reasons, *(note for own in found for note in own.notes), *doubts],
-        reorganization_energies=list(zip(material.formulas, energies)),
+        reasons=[*reasons, *(note for own in found for note in own.notes), *doubts, *matter.notes],
+        reorganization_energies=list(zip(matter.formulas, energies)),
         outer_reorganization_energy=averaged("outer"),
         fluctuation_time=time,
         time_source=time_source,
         frozen_disorder=averaged("frozen"),
         fast_disorder=averaged("fast"),
-        source=material.source,
+        source=matter.source,
         frames=sum(weights),
         relative_error=theories.relative_error(best, theory == "jortner"),
         finite_size_factor=theories.finite_size_factor() if best.mean > 0 else None,
-        dielectric=material.dielectric,
-        scan=_scan(theories, theory == "jortner", temperatures, fields),
-        given=material.given,
-        is_crystal=material.is_crystal,
-        packing=material.packing,
-        snapshots=[snapshot.hamiltonian for snapshot in material.sample.snapshots],
+        dielectric=matter.dielectric,
+        scan=_scan(theories, theory == "jortner", points) if scans else None,
+        options=matter.options,
+        given=matter.given,
+        is_crystal=matter.is_crystal,
+        packing=matter.packing,
+        snapshots=[snapshot.hamiltonian for snapshot in sample.snapshots],
     )
-    if progress_file:
-        progress_file.unlink(missing_ok=True)
-    return result
 
 
-def _check_ranges(temperature: float, reorganization_energy: Any, fluctuation_time: float | None) -> None:
-    """Before minutes are spent on the dynamics."""
-    check_range("temperature", temperature, 1, 5000, "K")
+def _check_ranges(reorganization_energy: Any, fluctuation_time: float | None) -> None:
     given = reorganization_energy
     for value in [] if given is None else given.values() if isinstance(given, Mapping) else [given]:
         check_reorganization(value)
@@ -137,19 +160,31 @@ def _check_ranges(temperature: float, reorganization_energy: Any, fluctuation_ti
         check_range("fluctuation time", fluctuation_time, 2, 1e6, "fs")
 
 
-def _read(source: Any, frames: str, options: dict[str, Any], run: dict[str, Any]) -> Material:
-    if not isinstance(source, str | os.PathLike):
-        return from_frames([source] if isinstance(source, Atoms) else source, options, **run)
-    if not is_hamiltonian_file(source):
-        return from_frames(read_frames(source, frames=frames), options, **run)
-    with HamiltonianFile(source) as file:
+def _read(
+    source: Any,
+    frames: str,
+    options: HamiltonianOptions | None,
+    keywords: Mapping[str, Any],
+    make_builder: partial[EmbeddedBuilder],
+    how: Treatment,
+    files: ExitStack,
+) -> Material:
+    is_path = isinstance(source, str | os.PathLike)
+    if is_path and is_hamiltonian_file(source):
+        file = files.enter_context(HamiltonianFile(source))
         rows = range(len(file))[parse_frames(frames)]
-        stored = file.builder_options(options)
+        options = file.options_for({**(options or {}), **keywords}, {} if options else FOR_MOBILITIES)
+        added = {term.name for term in make_builder.keywords["terms"]}
+        if lacking := set(file.calibration().get("added_terms", np.array([])).tolist()) - added:
+            raise ValueError(f"{source} was written with the term {lacking.pop()!r}: give it again as terms=")
         if not file.has_atoms:
-            if options.get("electrostatics") and not file.electrostatics:
-                raise ValueError(f"{source} was written without --electrostatics, and holds no atoms")
-            return from_old_file(file, rows, options)
-        return from_frames(map(file.atoms, rows), stored, **run)
+            return from_stored(file, rows, options)
+        source = map(file.atoms, rows)
+    else:
+        options = chosen_options(options, keywords, FOR_MOBILITIES)
+        source = read_frames(source, frames=frames) if is_path else source
+    series = [source] if isinstance(source, Atoms) else source
+    return from_frames(series, partial(make_builder, options=options), options.cutoff, how)
 
 
 def _reorganization_energies(material: Material, given: Any) -> tuple[list[float], list[str]]:
@@ -176,16 +211,11 @@ def _reorganization_energies(material: Material, given: Any) -> tuple[list[float
     return [float(given.get(formula, own)) for formula, own in zip(material.formulas, predicted)], doubts
 
 
-def _run(
-    theories: Theories, asked: Sequence[str], fluctuation_time: float
-) -> tuple[list[Mobility], list[str]]:
-    """The theories that were asked for; or hopping and, if that does not hold, transient localisation."""
-    found = [
-        theories.localization(fluctuation_time)
-        if name == "localization"
-        else theories.hopping(name == "jortner")
-        for name in asked or ["marcus"]
-    ]
+def _run(theories: Theories, asked: str | None, fluctuation_time: float) -> tuple[list[Mobility], list[str]]:
+    """The theory that was asked for; or hopping and, if that does not hold, transient localisation."""
+    if asked == "localization":
+        return [theories.localization(fluctuation_time)], []
+    found = [theories.hopping(asked == "jortner", theories.temperature)]
     if asked or holds(found[0]):
         return found, []
     disorder = max(theories.disorders, key=lambda own: own.frames)
@@ -197,12 +227,7 @@ def _run(
         return found, [f"Transient localisation cannot be run: {error}."]
 
 
-def _scan(
-    theories: Theories, quantum: bool, temperatures: Sequence[float], fields: Sequence[float]
-) -> Table | None:
-    if not len(temperatures) + len(fields):
-        return None
-    points = list(product(list(temperatures) or [theories.temperature], list(fields) or [0.0]))
+def _scan(theories: Theories, quantum: bool, points: Sequence[tuple[float, float]]) -> Table:
     found = [theories.hopping(quantum, *point) for point in points]
     columns = dict(zip(("temperature (K)", "field (V/cm)"), np.array(points, float).T))
     columns["mean mobility (cm²/Vs)"] = np.array([own.mean for own in found])

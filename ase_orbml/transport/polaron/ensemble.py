@@ -1,13 +1,10 @@
 """From a crystal to its polaron's mobility."""
 
-import hashlib
 import os
-from collections.abc import Sequence
-from contextlib import closing, suppress
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,11 +14,18 @@ from tqdm import tqdm
 from ase_orbml import __version__
 from ase_orbml.cluster import available_cores, parallel_map
 from ase_orbml.environment.embedded import EmbeddedBuilder
+from ase_orbml.environment.terms import SiteTerm
+from ase_orbml.hamiltonian.options import (
+    FOR_POLARONS,
+    HamiltonianOptions,
+    chosen_options,
+    model_digest,
+    names_atoms,
+)
 from ase_orbml.md.force_field import repeats_needed
 from ase_orbml.md.thermal import whole_crystal
-from ase_orbml.output import replacing
-from ase_orbml.structure.chains.cutting import CHROMOPHORES
-from ase_orbml.transport.mobility.material import names_atoms
+from ase_orbml.output import run_scope
+from ase_orbml.progress import Progress, fingerprint
 from ase_orbml.transport.mobility.tensor import check_range, check_reorganization
 from ase_orbml.transport.polaron.result import Ensemble, PolaronResult
 from ase_orbml.transport.polaron.supercell import polaron_supercell
@@ -31,8 +35,10 @@ from ase_orbml.transport.reorganization import predicted_reorganization
 MOST_ATOMS = 500_000
 
 
+@run_scope()
 def polaron_mobility(
     crystal: Atoms,
+    options: HamiltonianOptions | None = None,
     *,
     temperatures: Sequence[float] = (300.0,),
     trajectories: int = 16,
@@ -47,12 +53,15 @@ def polaron_mobility(
     cluster: str | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = False,
-    **options: Any,
+    device: str = "cpu",
+    terms: Iterable[SiteTerm] = (),
+    **keywords: Any,
 ) -> PolaronResult:
     """Run an ensemble of `SurfaceHopping` trajectories with `ForceField`, in a supercell of the crystal.
 
     Args:
         crystal: one periodic cell.
+        options: of the Hamiltonian. None takes those of `EmbeddedBuilder`, with each chromophore a site.
         temperatures: in K.
         trajectories: at each of them.
         duration, time_step, warming: of a trajectory, of its steps and of the run before it, in fs.
@@ -64,7 +73,8 @@ def polaron_mobility(
         cluster: the address of a Dask scheduler, to use instead.
         checkpoint: a folder for the finished trajectories, from which a stopped run goes on.
         progress: show a progress bar.
-        **options: those of `EmbeddedBuilder`, such as `carrier` and `device`.
+        device, terms: as for `EmbeddedBuilder`.
+        **keywords: fields of `HamiltonianOptions`, such as `carrier`.
 
     Returns:
         The mobility and the delocalisation at each temperature.
@@ -83,13 +93,14 @@ def polaron_mobility(
         raise ValueError("give at least one trajectory and one temperature")
     if not crystal.pbc.all():
         raise ValueError("a polaron needs a crystal that is periodic along all three axes")
+    options = chosen_options(options, keywords, FOR_POLARONS)
     if names_atoms(options):
         raise ValueError(
             "numbers of atoms or molecules do not hold in a supercell: use formulas and patterns"
         )
-    options = {**options, "cut": options.get("cut") or CHROMOPHORES}
+    terms = tuple(terms)
     crystal = whole_crystal(crystal)
-    builder = EmbeddedBuilder(crystal, **options)
+    builder = EmbeddedBuilder(crystal, options, device=device, terms=terms)
     h = builder.build(crystal).numpy()
     if repeats is None:
         species = (group.species for group in builder.topology.groups)
@@ -104,11 +115,11 @@ def polaron_mobility(
         )
     counts = np.maximum(counts, repeats_needed(crystal.cell.array))
     supercell = crystal.repeat(counts.tolist())
-    plan = Plan(supercell, options, reorganization_energy, warming, duration, time_step, seed)
+    plan = Plan(supercell, options, reorganization_energy, warming, duration, time_step, seed, device, terms)
 
     tasks = list(product(dict.fromkeys(map(float, temperatures)), range(trajectories)))
-    store = _Store(checkpoint, plan)
-    records = {task: own for task in tasks if (own := store.read(task)) is not None}
+    saved = Progress(checkpoint, _job(plan))
+    records = {task: saved.read(_piece(task)) for task in tasks if _piece(task) in saved}
     waiting = [task for task in tasks if task not in records]
     workers = max(min(available_cores(), len(waiting)), 1) if workers is None else workers
     done = parallel_map(
@@ -118,47 +129,24 @@ def polaron_mobility(
         for task, arrays in tqdm(
             done, "trajectories", len(tasks), initial=len(records), disable=not progress
         ):
-            store.write(task, arrays)
+            saved.write(_piece(task), arrays)
             records[task] = arrays
     ensembles = {
         temperature: Ensemble.of([records[temperature, k] for k in range(trajectories)], h, temperature)
         for temperature in dict.fromkeys(task[0] for task in tasks)
     }
-    store.remove(tasks)
-    return PolaronResult(ensembles, counts, supercell.cell.array)
+    return PolaronResult(ensembles, counts, supercell.cell.array, options)
 
 
-class _Store:
-    """Finished trajectories, each in a file whose name tells its run from any other."""
+def _job(plan: Plan) -> str:
+    """All that decides a trajectory. Where the model lies and where it runs do not."""
+    atoms = plan.supercell
+    hamiltonian = plan.options.replace(model=None).plain(), model_digest(plan.options)
+    terms = {term.name: term.state() for term in plan.terms}
+    dynamics = plan.reorganization_energy, plan.warming, plan.duration, plan.time_step, plan.seed
+    frame = atoms.numbers, atoms.get_masses(), atoms.positions, atoms.cell.array
+    return fingerprint(__version__, frame, hamiltonian, terms, dynamics)
 
-    def __init__(self, folder: str | os.PathLike[str] | None, plan: Plan) -> None:
-        self.folder = None if folder is None else Path(folder)
-        atoms = plan.supercell
-        arrays = b"".join(array.tobytes() for array in (atoms.numbers, atoms.positions, atoms.cell.array))
-        settings = repr((__version__, replace(plan, supercell=Atoms()))).encode()
-        self._run = hashlib.sha256(arrays + settings).hexdigest()[:16]
-        if self.folder:
-            self.folder.mkdir(exist_ok=True)
 
-    def read(self, task: tuple[float, int]) -> dict[str, np.ndarray] | None:
-        if not self.folder or not self._path(task).exists():
-            return None
-        with self._path(task).open("rb") as stream, np.load(stream) as file:
-            return dict(file)
-
-    def write(self, task: tuple[float, int], arrays: dict[str, Any]) -> None:
-        if self.folder:
-            with replacing(self._path(task)) as partial_file, partial_file.open("wb") as file:
-                np.savez(file, **arrays)
-
-    def remove(self, tasks: Sequence[tuple[float, int]]) -> None:
-        if self.folder:
-            for task in tasks:
-                self._path(task).unlink()
-            # Those of another run stay, for the command that wants them.
-            with suppress(OSError):
-                self.folder.rmdir()
-
-    def _path(self, task: tuple[float, int]) -> Path:
-        assert self.folder
-        return self.folder / f"{self._run}-{task[0]:g}K-{task[1]}.npz"
+def _piece(task: tuple[float, int]) -> str:
+    return "{}K-{}".format(*task)

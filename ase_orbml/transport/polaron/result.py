@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from ase.geometry import complete_cell
 
+from ase_orbml.hamiltonian.options import HamiltonianOptions
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.structure.periodic import cell_heights
 from ase_orbml.tables import Table, Tabulated
@@ -97,11 +98,13 @@ class PolaronResult(Tabulated):
     Attributes:
         ensembles: an `Ensemble` for each temperature in K.
         repeats, cell: (3,) of the crystal's cell in the supercell, and (3, 3) that supercell in Å.
+        options: those of the Hamiltonian.
     """
 
     ensembles: dict[float, Ensemble]
     repeats: np.ndarray
     cell: np.ndarray
+    options: HamiltonianOptions
 
     def table(self) -> Table:
         """For each temperature, the fastest axis's mobility and the IPR, with standard errors."""
@@ -131,8 +134,13 @@ class PolaronResult(Tabulated):
             }
             for temperature, own in self.ensembles.items()
         ]
-        carrier = next(iter(self.ensembles.values())).mobility.carrier
-        return {"unit": "cm^2/Vs", "carrier": carrier, "repeats": self.repeats.tolist(), "temperatures": rows}
+        return {
+            "unit": "cm^2/Vs",
+            "carrier": self.options.carrier,
+            "options": self.options.plain(),
+            "repeats": self.repeats.tolist(),
+            "temperatures": rows,
+        }
 
 
 def _conducting_axes(records: Sequence[dict[str, np.ndarray]], cell: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +10,8 @@ from ase import Atoms, units
 from ase.md.verlet import VelocityVerlet
 
 from ase_orbml.environment.embedded import EmbeddedBuilder
+from ase_orbml.environment.terms import SiteTerm
+from ase_orbml.hamiltonian.options import HamiltonianOptions
 from ase_orbml.md.box import get_positions
 from ase_orbml.md.force_field import ForceField
 from ase_orbml.md.thermal import TIME_STEP, start_run
@@ -22,15 +23,17 @@ RECORDING = 10.0
 
 @dataclass(frozen=True)
 class Plan:
-    """What all trajectories share. Times are in fs, and `options` are those of `EmbeddedBuilder`."""
+    """What all trajectories share. Times are in fs."""
 
     supercell: Atoms
-    options: dict[str, Any]
+    options: HamiltonianOptions
     reorganization_energy: float | None
     warming: float
     duration: float
     time_step: float
     seed: int
+    device: str = "cpu"
+    terms: tuple[SiteTerm, ...] = ()
 
 
 def run_trajectory(plan: Plan, task: tuple[float, int]) -> tuple[tuple[float, int], dict[str, np.ndarray]]:
@@ -56,7 +59,7 @@ def run_trajectory(plan: Plan, task: tuple[float, int]) -> tuple[tuple[float, in
     with _one_thread():
         charge = SurfaceHopping(
             md,
-            EmbeddedBuilder(plan.supercell, **plan.options),
+            EmbeddedBuilder(plan.supercell, plan.options, device=plan.device, terms=plan.terms),
             temperature=temperature,
             seed=int(rng.integers(2**63)),
             reorganization_energy=plan.reorganization_energy,

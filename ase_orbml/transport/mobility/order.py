@@ -1,0 +1,79 @@
+"""What kind of matter a frame holds: along which axes it goes on, and whether it is a crystal."""
+
+import numpy as np
+from ase import Atoms
+from ase.geometry import complete_cell
+
+from ase_orbml.structure.molecules import whole_positions
+from ase_orbml.structure.periodic import cell_heights, close_pairs, reduced_lattice
+from ase_orbml.structure.topology import Topology
+
+# A crystal's sites have no more kinds of surroundings than this.
+_MOST_SURROUNDINGS = 24
+# Å. Coordinates with two decimals, as in .gro and .xtc files, change two equal distances by up to 0.035.
+_SAME_DISTANCE = 0.04
+# Å. Atoms further from every other molecule are buried, or face a void.
+_CONTACT = 4.5
+
+
+def vacuum_axes(frame: Atoms, reach: float) -> np.ndarray:
+    """(3,) the periodic axes that an empty slab wider than `reach` divides, unless that is all of them."""
+    divided = frame.pbc & (_widest_gaps(frame)[0] > reach)
+    return divided if (frame.pbc & ~divided).any() else np.zeros(3, bool)
+
+
+def opened(frame: Atoms, axes: np.ndarray) -> Atoms:
+    """The frame in one piece along its `vacuum_axes`, and open there."""
+    if not axes.any():
+        return frame
+    cell = complete_cell(frame.cell.array * frame.pbc[:, None])
+    wraps = np.floor(frame.positions @ np.linalg.inv(cell) - _widest_gaps(frame)[1])
+    slab = frame.copy()
+    slab.calc = frame.calc
+    slab.positions -= (wraps - wraps[0]) * axes @ cell
+    slab.pbc = frame.pbc & ~axes
+    return slab
+
+
+def is_crystal(frame: Atoms, topology: Topology) -> bool:
+    """Whether it is a solid or a layer whose sites touch, and have few kinds of surroundings."""
+    if frame.pbc.sum() < 2:
+        return False
+    contacts = _contacts(frame, topology)
+    kinds = 0
+    for group in topology.groups:
+        # Sorted, so that it does not matter which of a molecule's equivalent atoms is which.
+        left = np.sort(contacts[group.atoms], 1)
+        if (left[:, 0] == _CONTACT).any():
+            return False
+        while len(left) and kinds <= _MOST_SURROUNDINGS:
+            left = left[abs(left - left[0]).max(1) > _SAME_DISTANCE]
+            kinds += 1
+    count = topology.n_molecules
+    return count <= _MOST_SURROUNDINGS or kinds <= min(_MOST_SURROUNDINGS, count / 2)
+
+
+def _widest_gaps(frame: Atoms) -> tuple[np.ndarray, np.ndarray]:
+    """(3,) the widest empty slab across each axis in Å, and (3,) the fractional coordinate of its middle."""
+    cell = complete_cell(frame.cell.array * frame.pbc[:, None])
+    fractions = np.sort(frame.positions @ np.linalg.inv(cell) % 1, 0)
+    gaps = np.diff(fractions, axis=0, append=fractions[:1] + 1)
+    widest = gaps.argmax(0), range(3)
+    return gaps[widest] * cell_heights(cell), fractions[widest] + gaps[widest] / 2
+
+
+def _contacts(frame: Atoms, topology: Topology) -> np.ndarray:
+    """(n_atoms,) the distance to the nearest atom outside its own site, up to _CONTACT."""
+    lattice = reduced_lattice(frame.cell.array, frame.pbc)
+    site = np.full(len(frame), -1)
+    whole = frame.positions.copy()
+    for group in topology.groups:
+        real = frame.numbers[group.atoms] == group.species.numbers
+        site[group.atoms[real]] = np.broadcast_to(group.molecules[:, None], real.shape)[real]
+        whole[group.atoms[real]] = whole_positions(group, frame.positions, lattice)[real]
+    near = close_pairs(whole, lattice, _CONTACT)
+    to_an_image = abs(whole[near.j] - whole[near.i] - near.vectors).max(1) > _SAME_DISTANCE
+    near = near[(site[near.i] != site[near.j]) | to_an_image].both_ways()
+    contacts = np.full(len(frame), _CONTACT)
+    np.minimum.at(contacts, near.i, near.lengths)
+    return contacts
