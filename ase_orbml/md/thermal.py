@@ -1,5 +1,6 @@
 """Thermal snapshots of a crystal, from a run with `ForceField` that stays inside OpenMM."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from tqdm import tqdm
 
 from ase_orbml import __version__
-from ase_orbml.md.box import get_positions, new_context, plain, reduced_box, set_geometry
+from ase_orbml.md.box import EV_PER_KJ, NM, get_positions, new_context, plain, reduced_box, set_geometry
 from ase_orbml.md.force_field import _closed_cell, make_system, repeats_needed
 from ase_orbml.output import PathLike
 from ase_orbml.progress import Progress, fingerprint
@@ -26,6 +27,8 @@ _FEWEST_MOLECULES, _ENOUGH_ATOMS = 48, 4000
 _PIECE = "thermal"
 # Å. A molecule whose atoms stray further from their mean places is turning, and has no mean pose.
 _LOOSE = 1.0
+# eV/Å². At 300 K a molecule of a dozen atoms on such springs moves by 0.2 Å, as it does in a crystal.
+_SUPPORT = 0.05
 
 
 def thermal_supercell(crystal: Atoms) -> np.ndarray:
@@ -55,7 +58,7 @@ def thermal_frames(
     crystal: from `whole_crystal`. checkpoint: a folder that the run keeps up to date and resumes from.
     """
     supercell = crystal.repeat(repeats.tolist())
-    context, rotation = start_run(supercell, temperature)
+    context, rotation = start_run(supercell, temperature, *_support(supercell))
     described = crystal.numbers, crystal.positions, crystal.cell.array, crystal.pbc, repeats
     saved = Progress(checkpoint, fingerprint(__version__, described, float(temperature)))
     positions = _resume(context, saved)
@@ -96,6 +99,23 @@ def start_run(
     openmm.LocalEnergyMinimizer.minimize(context, maxIterations=20)
     context.setVelocitiesToTemperature(temperature, seed)
     return context, rotation
+
+
+def _support(atoms: Atoms) -> list[Any]:
+    """Springs that hold each heavy atom along the open axes. A free layer would buckle and melt."""
+    if atoms.pbc.all():
+        return []
+    cell = _closed_cell(atoms)
+    rotation = reduced_box(cell)[1]
+    heavy = np.flatnonzero(atoms.numbers > 1)
+    normals = (cell / np.linalg.norm(cell, axis=1, keepdims=True))[~atoms.pbc]
+    stiffness = _SUPPORT / EV_PER_KJ * NM**2
+    springs = openmm.CustomExternalForce(f"{stiffness / 2} * (nx * x + ny * y + nz * z - rest)^2")
+    for name in ("nx", "ny", "nz", "rest"):
+        springs.addPerParticleParameter(name)
+    for atom, normal in product(heavy.tolist(), normals):
+        springs.addParticle(atom, [*(rotation @ normal), atoms.positions[atom] @ normal / NM])
+    return [springs]
 
 
 def _with_heavy_hydrogens(atoms: Atoms, bonds: Pairs) -> np.ndarray:
