@@ -86,22 +86,36 @@ def test_forces_equal_finite_differences(x_ray, rng):
     assert abs(forces.sum(0)).max() < 1e-5
 
 
-def test_diabatic_forces_go_with_the_basis_change(rng):
-    frame = rattled(crystal(BENZENE, BENZENE), rng)
-    builder, state = HamiltonianBuilder(frame), random_state(4, rng)
+@pytest.mark.filterwarnings("ignore::ase_orbml.models.coupling.model.UnfamiliarMoleculeWarning")
+@pytest.mark.parametrize(
+    ("smiles", "options"),
+    [
+        (BENZENE, {}),
+        ("c1ccsc1", {"orbitals": 2, "carrier": "electron"}),
+        # Their σ and π orbitals turn into each other as the atoms' axes do.
+        ("C=C", {"orbitals": 3}),
+        ("CN", {"orbitals": 3, "normalize_hydrogens": True}),
+        ("O=C=O", {"orbitals": 3}),
+    ],
+)
+def test_diabatic_forces_go_with_the_basis_change(smiles, options, rng):
+    frame = rattled(crystal(smiles, smiles), rng)
+    builder = HamiltonianBuilder(frame, **options)
+    state = random_state(builder.n_sites, rng)
     builder.build(frame)
-    forces, start, direction = (
-        builder.forces(state, diabatic=True),
-        builder.signatures(),
-        rng.normal(size=(24, 3)),
-    )
-    energies = []
-    for step in (5e-4, -5e-4):
-        builder.restore(start)
-        matrix = builder.build(frame.positions + step * direction).to_dense()
-        carried = builder.basis_change() @ state
-        energies.append((carried.conj() @ matrix @ carried).real)
-    assert (energies[0] - energies[1]) / 1e-3 == pytest.approx(-(forces * direction).sum(), abs=0.02)
+    forces = builder.forces(state, diabatic=True)
+    start = builder.signatures()
+    rho = csr_matrix(np.outer(state, state.conj()))
+    assert builder.forces(rho, diabatic=True) == pytest.approx(forces, abs=1e-6)
+    for direction in rng.normal(size=(3, len(frame), 3)):
+        energies = []
+        for step in (3e-4, -3e-4):
+            builder.restore(start)
+            matrix = builder.build(frame.positions + step * direction).to_dense()
+            carried = builder.basis_change() @ state
+            energies.append((carried.conj() @ matrix @ carried).real)
+        slope = (energies[0] - energies[1]) / 6e-4
+        assert slope == pytest.approx(-(forces * direction).sum(), rel=5e-4, abs=2e-3)
 
 
 def test_a_density_matrix_gives_the_mean_of_its_states_forces(rng):

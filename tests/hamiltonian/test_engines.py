@@ -86,6 +86,28 @@ def test_listed_pairs_take_their_nearest_images(make_builder):
     np.testing.assert_allclose(values, expected.couplings * [1, 0, 1], atol=1e-5)
 
 
+def test_listed_pairs_can_name_their_images(built):
+    builder = copy(built[0])
+    _, h = on_reference()
+    assert abs(h.couplings[h.pairs[:, 0] == h.pairs[:, 1]]).max() > 0.01
+    # Each pair from both ends, then two orbitals of one molecule, and an image out of reach.
+    pairs = np.r_[h.pairs, h.pairs[:, ::-1], [[0, 1], [0, 0]]]
+    shifts = np.r_[h.shifts, -h.shifts, [[0, 0, 0], [0, 5, 0]]]
+    values = builder.couplings(wire(), pairs, shifts=shifts)
+    np.testing.assert_allclose(values, np.r_[h.couplings, h.couplings, 0, 0], atol=1e-5)
+    assert builder.couplings(wire(), [[0, 0]]) == [0]
+
+
+@pytest.mark.parametrize(
+    ("shifts", "message"), [([[0, 1]], r"\(1, 3\)"), ([[0.5, 0, 0]], "whole"), ([[0, 0, 1]], "open axes")]
+)
+def test_images_that_do_not_exist_are_refused(shifts, message):
+    frame = hydrogens()
+    frame.pbc = True, True, False
+    with pytest.raises(ValueError, match=message):
+        HamiltonianBuilder(frame).couplings(frame, [[0, 1]], shifts=shifts)
+
+
 def test_restored_signs_and_the_cell_go_on_in_a_pickle(make_builder):
     frame = hydrogens()
     cell = 0.98 * frame.cell.array
