@@ -148,7 +148,8 @@ def _track_sign(t: Value, local: Value, c: Value, signature: Value, earlier: Val
     before = tl.load(signature + at, real[:, None], 0)
     agreement = tl.sum(now * before)
     if tl.max(tl.abs(before)) == 0:
-        large = tl.abs(now) > ANCHOR_SHARE * tl.max(tl.abs(now))
+        # The tensor leads: in Triton 3.8's interpreter, a constexpr times a tensor is a constexpr.
+        large = tl.abs(now) > tl.max(tl.abs(now)) * ANCHOR_SHARE
         rank = tl.where(large, tl.load(t.anchor_ranks + at, real[:, None], 0), 4 * N)
         agreement = tl.sum(tl.where(rank == tl.min(rank), now, 0.0))
     sign = tl.where(agreement < 0, -1.0, 1.0)
