@@ -14,7 +14,8 @@ from ase.data import covalent_radii
 from ase_orbml.environment.charges import derived_charges
 from ase_orbml.models.conjugation.graph import VALENCE_ELECTRONS
 from ase_orbml.models.conjugation.lengths import relaxed_lengths
-from ase_orbml.structure.bonding.orders import LARGEST_RING, bond_orders, in_rings
+from ase_orbml.structure.bonding.orders import bond_orders
+from ase_orbml.structure.bonding.rings import Rings
 from ase_orbml.structure.checks import check_elements
 from ase_orbml.structure.periodic import Pairs, connect
 
@@ -81,7 +82,7 @@ class _Graph:
         self.numbers: list[int] = numbers.tolist()
         self.atoms = range(len(numbers))
         orders = bond_orders(numbers, bonds, numbers > 0).tolist()
-        cyclic = in_rings(bonds, LARGEST_RING).tolist()
+        cyclic = Rings(bonds.ends, bonds.vectors).cyclic().tolist()
         self.bonds = list(zip(bonds.i.tolist(), bonds.j.tolist(), orders, cyclic))
         self.around: list[list[int]] = [[] for _ in self.atoms]
         self.extra = [0] * len(numbers)

@@ -7,8 +7,9 @@ from ase import Atoms
 
 from ase_orbml.structure import checks, hydrogens
 from ase_orbml.structure.bonding.bonds import has_extra_bonds
-from ase_orbml.structure.bonding.canonical import breadth_first, canonical_species, neighbour_lists
+from ase_orbml.structure.bonding.canonical import canonical_species
 from ase_orbml.structure.bonding.declared import declare_bonds, find_bonds, has_declared_bonds
+from ase_orbml.structure.bonding.graphs import neighbour_lists, span
 from ase_orbml.structure.chains.cutting import Cut, cut_bonds, joined_atoms
 from ase_orbml.structure.chains.units import LONGEST_UNCUT_CHAIN
 from ase_orbml.structure.periodic import Pairs, connect, minimum_image, reduced_lattice
@@ -225,12 +226,9 @@ def _check_connected(numbers: np.ndarray, ids: np.ndarray, root: np.ndarray, wan
 
 
 def _check_not_a_polymer(species: Species, atoms: np.ndarray) -> None:
-    if len(species.numbers) > LONGEST_UNCUT_CHAIN:
-        neighbours = neighbour_lists(len(species.numbers), species.bonds)
-        end = list(breadth_first(neighbours, 0))[-1]
-        span = max(breadth_first(neighbours, end).values())
-        if span > LONGEST_UNCUT_CHAIN:
-            raise ValueError(
-                f"the molecule {species.formula} at atom {atoms[0].min()} is a polymer chain, {span} bonds "
-                f"long: {_HOW_TO_CUT}. To make it one site all the same, pass molecules="
-            )
+    length = span(neighbour_lists(len(species.numbers), species.bonds), 0)
+    if length > LONGEST_UNCUT_CHAIN:
+        raise ValueError(
+            f"the molecule {species.formula} at atom {atoms[0].min()} is a polymer chain, {length} bonds "
+            f"long: {_HOW_TO_CUT}. To make it one site all the same, pass molecules="
+        )

@@ -1,5 +1,6 @@
 """Distances under periodic boundaries, in any cell."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
@@ -32,6 +33,11 @@ class Pairs:
 
     def __len__(self) -> int:
         return len(self.i)
+
+    @property
+    def ends(self) -> np.ndarray:
+        """(pairs, 2) the atoms i and j."""
+        return np.column_stack([self.i, self.j])
 
     def joined(self, other: "Pairs") -> "Pairs":
         return Pairs(
@@ -116,6 +122,20 @@ def connect(positions: np.ndarray, bonds: Pairs) -> tuple[np.ndarray, np.ndarray
     endless = np.zeros(len(root), bool)
     endless[root[bonds.i[winds]]] = True
     return root, positions[root] + offset, endless[root]
+
+
+def split_bonds(group: np.ndarray, bonds: Pairs) -> Iterator[tuple[np.ndarray, np.ndarray, Pairs]]:
+    """For each group of atoms that has bonds: its atoms, its rows of `bonds`, and those numbered within it.
+
+    group: per atom, equal at both ends of every bond.
+    """
+    owners = group[bonds.i]
+    order = np.argsort(owners, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(order) else ():
+        own = bonds[rows]
+        atoms, local = np.unique(own.ends, return_inverse=True)
+        i, j = local.reshape(-1, 2).T
+        yield atoms, rows, Pairs(i, j, own.vectors, own.lengths)
 
 
 def _squares(vectors: np.ndarray) -> np.ndarray:

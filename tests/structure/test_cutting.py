@@ -1,9 +1,11 @@
 import networkx as nx
 import numpy as np
 import pytest
+from ase import Atoms
 from rdkit import Chem
-from samples import NAPHTHALENE, THIOPHENE, from_smiles, moved, polythiophene, shuffled, wrapped
+from samples import NAPHTHALENE, THIOPHENE, from_smiles, moved, polythiophene, rattled, shuffled, wrapped
 
+from ase_orbml import HamiltonianBuilder
 from ase_orbml.structure.bonding import bonds, smarts
 from ase_orbml.structure.bonding import orders as bond_orders
 from ase_orbml.structure.molecules import find_topology, single_molecule, whole_molecules
@@ -151,3 +153,90 @@ def test_auto_cuts_endless_and_long_chains_and_chromophores_leaves_short_ones():
     ):
         assert formulas(chain, cut="auto") == ["C4H4S"] * int((chain.numbers == 16).sum())
     assert formulas(polythiophene(6), cut="chromophores") == ["C24H14S6"]
+
+
+IMINE = "c1ccccc1" + "/C=N/c1ccc(cc1)" * 3
+CHAINS = {
+    IMINE: 4,
+    "c1ccccc1" + "/C=C(C#N)/c1ccc(cc1)" * 3: 4,
+    "c1ccccc1" + "/C=C/c1ccc(cc1)" * 3: 4,
+    "c1ccccc1/C=N/c1ccc(cc1)/N=C/c1ccc(cc1)/C=N/c1ccccc1": 4,
+    "N#Cc1ccc(cc1)" + "C#Cc1ccc(cc1)" * 2: 3,
+    "c1ccccc1" + "N(c2ccccc2)c1ccc(cc1)" * 2: 5,
+}
+
+
+def site_atoms(frame, order, cut="auto"):
+    """The atoms of each site, with those that its caps replace, as `frame` numbers them."""
+    groups = find_topology(frame[order], cut=cut).groups
+    return {frozenset(order[atoms].tolist()) for group in groups for atoms in group.atoms}
+
+
+def endless_ppv():
+    """Two units a cell, on the lattice of graphene, with a little of a real chain's alternation."""
+    ring = [(1.4 * np.cos(angle), 1.4 * np.sin(angle)) for angle in np.radians(60 * np.arange(6))]
+    hydrogens = [1.77 * np.array(ring[k]) for k in (1, 2, 4, 5)] + [(3.4, -0.94), (2.99, 2.1)]
+    unit = Atoms("C8H6", np.c_[[*ring, (2.86, 0), (3.53, 1.16), *hydrogens], np.zeros(14)])
+    unit.cell, unit.pbc = [(6.39, 1.16, 0), (0, 0, 0), (0, 0, 0)], [True, False, False]
+    return unit.repeat((2, 1, 1))
+
+
+@pytest.mark.parametrize("smiles", [*CHAINS, None])
+def test_the_units_do_not_depend_on_the_order_of_the_atoms(smiles, rng):
+    frame = rattled(from_smiles(smiles) if smiles else wrapped(endless_ppv()), rng, 0.005)
+    sites = site_atoms(frame, np.arange(len(frame)))
+    assert len(sites) == CHAINS.get(smiles, 2)
+    for _ in range(10):
+        assert site_atoms(frame, rng.permutation(len(frame))) == sites
+
+
+def test_an_imine_goes_with_the_ring_at_its_nitrogen_and_keeps_the_chains_level(rng):
+    chain = from_smiles(IMINE)
+    keys = {group.species.key for group in find_topology(chain, cut="auto").groups}
+    assert keys == {single_molecule(from_smiles(s), label=s)[0].key for s in ("c1ccccc1", "C=Nc1ccccc1")}
+    uncut = HamiltonianBuilder(chain).build(chain).site_energies.min()
+    levels = []
+    for _ in range(3):
+        frame = shuffled(chain, rng)
+        levels.append(np.linalg.eigvalsh(HamiltonianBuilder(frame, cut="auto").build(frame).to_dense())[0])
+    # With the ring at its carbon, the level is 0.8 eV off.
+    assert np.ptp(levels) < 1e-4 and levels[0] == pytest.approx(uncut, abs=0.25)
+
+
+def test_an_endless_polyene_is_cut_at_its_long_bonds(rng):
+    unit = Atoms("C2H2", [(0, 0, 0), (1.18, 0.66, 0), (0, -1.09, 0), (1.18, 1.75, 0)], cell=[2.47, 0, 0])
+    unit.pbc = [True, False, False]
+    frame = unit.repeat((4, 1, 1))
+    sites = {frozenset(np.arange(4 * k, 4 * k + 4)) | {(4 * k - 3) % 16, (4 * k + 4) % 16} for k in range(4)}
+    for _ in range(5):
+        assert site_atoms(frame, rng.permutation(16)) == sites
+
+
+def with_tails(core, holders, carbons):
+    """A flat `core` whose hydrogens `holders` have become stretched alkyl chains."""
+    atoms = core.copy()
+    for hydrogen in holders:
+        base = core.positions[np.argsort(core.get_distances(hydrogen, range(len(core))))[1]]
+        arm = core.positions[hydrogen] - base
+        arm /= np.linalg.norm(arm)
+        along, across = 0.82 * arm + (0, 0, 0.57), 0.57 * arm - (0, 0, 0.82)
+        for k in range(1, carbons + 2):
+            place = base + 1.25 * k * along + 0.87 * (k % 2) * across
+            outwards, sideways = (-1) ** (k + 1) * 0.63 * across, 0.89 * np.cross(along, across)
+            if k <= carbons:
+                atoms += Atoms("CH2", [place, place + outwards + sideways, place + outwards - sideways])
+            else:
+                atoms += Atoms("H", [0.72 * place + 0.28 * atoms.positions[-3]])
+    del atoms[list(holders)]
+    return atoms
+
+
+def test_chromophores_cuts_whatever_side_chains_make_too_long_for_one_site(rng):
+    # The backbone alone spans 49 bonds, and would fit.
+    polymer = shuffled(with_tails(polythiophene(16), 7 * np.arange(16) + 5, 6), rng)
+    assert polymer.get_chemical_formula() == "C160H226S16"
+    assert formulas(polymer, cut="chromophores") == ["C5H6S"] * 16
+    waxy = with_tails(polythiophene(3), [21, 22], 24)
+    with pytest.raises(ValueError, match="polymer chain"):
+        find_topology(waxy)
+    assert formulas(waxy, cut="chromophores") == ["C14H12S3"]

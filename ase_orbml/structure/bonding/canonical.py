@@ -5,9 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from ase_orbml.structure.bonding.graphs import Neighbours, breadth_first, neighbour_lists
 from ase_orbml.structure.topology import Species
 
-Neighbours = Sequence[Sequence[int]]
 # Per atom: its element and hydrogen count, and its sorted neighbours.
 Skeleton = tuple[tuple[tuple[int, int], tuple[int, ...]], ...]
 
@@ -20,18 +20,13 @@ def canonical_species(numbers: np.ndarray, bonds: np.ndarray) -> tuple[Species, 
     elements: list[int] = numbers.tolist()
     core = [atom for atom, z in enumerate(elements) if z != 1] or list(range(len(elements)))
     place = {atom: k for k, atom in enumerate(core)}
-    neighbours: list[list[int]] = [[] for _ in core]
-    hydrogens: list[list[int]] = [[] for _ in core]
-    for i, j in bonds.tolist():
-        for a, b in ((i, j), (j, i)):
-            if a in place and b in place:
-                neighbours[place[a]].append(place[b])
-            elif a in place:
-                hydrogens[place[a]].append(b)
+    around = neighbour_lists(len(elements), bonds)
+    neighbours = [[place[other] for other in around[atom] if other in place] for atom in core]
+    hydrogens = [[other for other in around[atom] if other not in place] for atom in core]
     kinds = [(elements[atom], len(own)) for atom, own in zip(core, hydrogens)]
     # Any one leaf of the search tree brings nearly all numberings to the same graph, so that the whole tree
     # is searched once per species.
-    colours = _refine(_ranks(kinds), neighbours)
+    colours = canonical_ranks(kinds, neighbours)
     while cell := _target_cell(colours):
         colours = _individualise(colours, cell[0], neighbours)
     leaf = _order(colours)
@@ -40,23 +35,9 @@ def canonical_species(numbers: np.ndarray, bonds: np.ndarray) -> tuple[Species, 
     return species, np.array([core[k] for k in order] + [h for k in order for h in sorted(hydrogens[k])])
 
 
-def breadth_first(neighbours: Neighbours, start: int) -> dict[int, int]:
-    """Each atom's distance from `start` in bonds, nearest first."""
-    distance, queue = {start: 0}, [start]
-    for atom in queue:
-        for other in neighbours[atom]:
-            if other not in distance:
-                distance[other] = distance[atom] + 1
-                queue.append(other)
-    return distance
-
-
-def neighbour_lists(n_atoms: int, bonds: np.ndarray) -> list[list[int]]:
-    neighbours: list[list[int]] = [[] for _ in range(n_atoms)]
-    for i, j in bonds.tolist():
-        neighbours[i].append(j)
-        neighbours[j].append(i)
-    return neighbours
+def canonical_ranks(kinds: Sequence, neighbours: Neighbours) -> list[int]:
+    """Per atom, a rank that no numbering changes. Atoms share one if all their surroundings are alike."""
+    return _refine(_ranks(kinds), neighbours)
 
 
 def _ranks(values: Sequence) -> list[int]:
@@ -142,7 +123,7 @@ def _search(skeleton: Skeleton) -> tuple[Species, list[int]]:
                 return depth
         return len(path)
 
-    visit(_refine(_ranks(kinds), neighbours), [])
+    visit(canonical_ranks(kinds, neighbours), [])
     smallest = min(leaves)
     walk = breadth_first([around for _, around in smallest], 0)
     order = [leaves[smallest][0][atom] for atom in walk]

@@ -7,18 +7,17 @@ import numpy as np
 from ase.data import atomic_numbers
 
 from ase_orbml.structure.bonding.bonds import degrees
+from ase_orbml.structure.bonding.rings import Rings
 from ase_orbml.structure.periodic import Pairs
 
-LARGEST_RING = 8
-# No lattice vector is normal to this direction, to within the length in Å.
-_ASKEW, _SAME_PLACE = np.array([1, 2**0.5 / 3, np.pi / 5]), 1e-6
 _VALENCES = {"C": 4, "N": 3, "O": 2, "S": 2, "Se": 2, "P": 3}
 _VALENCE = np.zeros(len(atomic_numbers), int)
 _VALENCE[[atomic_numbers[symbol] for symbol in _VALENCES]] = list(_VALENCES.values())
 
 
 def bond_orders(numbers: np.ndarray, bonds: Pairs, wanted: np.ndarray) -> np.ndarray:
-    """Per bond, 1, 2 or 3. Double bonds go into rings where they can, so that chains are not quinoid.
+    """Per bond, 1, 2 or 3. Double bonds go into rings where they can, so that chains are not quinoid,
+    and where that leaves a choice, into the shortest bonds.
 
     RDKit's own search takes exponential time in the number of sulfur atoms.
     """
@@ -36,7 +35,8 @@ def bond_orders(numbers: np.ndarray, bonds: Pairs, wanted: np.ndarray) -> np.nda
 
     # Each free valence is a vertex, and each matched pair of them raises a bond's order.
     usable = np.flatnonzero((free[bonds.i] > 0) & (free[bonds.j] > 0) & (bonds.i != bonds.j))
-    in_ring = in_rings(bonds, LARGEST_RING)[usable]
+    usable = usable[np.argsort(bonds.lengths[usable], kind="stable")]
+    in_ring = Rings(bonds.ends, bonds.vectors).cyclic()[usable]
     neighbours: dict[int, list[int]] = defaultdict(list)
     bond_of: dict[tuple[int, int], int] = {}
     mate: dict[int, int] = {}
@@ -52,33 +52,6 @@ def bond_orders(numbers: np.ndarray, bonds: Pairs, wanted: np.ndarray) -> np.nda
                 _augment(vertex, neighbours, mate)
     np.add.at(orders, np.array([bond_of[a, b] for a, b in mate.items() if a < b], int), 1)
     return orders
-
-
-def in_rings(bonds: Pairs, largest: int) -> np.ndarray:
-    """Per bond: whether a ring of up to `largest` atoms holds it. A path to a periodic image is no ring."""
-    arms: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
-    degree = np.bincount(np.concatenate([bonds.i, bonds.j]))
-    inner = np.flatnonzero((degree[bonds.i] > 1) & (degree[bonds.j] > 1)).tolist()
-    # One number for each bond's vector, which a sum of them makes zero only around a true ring.
-    steps = (bonds.vectors @ _ASKEW).tolist()
-    for bond in inner:
-        arms[int(bonds.i[bond])].append((int(bonds.j[bond]), bond, 1))
-        arms[int(bonds.j[bond])].append((int(bonds.i[bond]), bond, -1))
-    found = np.zeros(len(bonds), bool)
-    for bond in inner:
-        goal = int(bonds.i[bond])
-        paths: list[tuple[int, float, tuple[int, ...]]] = [(int(bonds.j[bond]), steps[bond], (bond,))]
-        seen = set()
-        for atom, place, path in paths:
-            if found[bond]:
-                break
-            if atom == goal and abs(place) < _SAME_PLACE:
-                found[list(path)] = True
-            elif len(path) < largest and (image := (atom, round(place / _SAME_PLACE))) not in seen:
-                seen.add(image)
-                ahead = (arm for arm in arms[atom] if arm[1] not in path)
-                paths += [(other, place + sign * steps[b], (*path, b)) for other, b, sign in ahead]
-    return found
 
 
 def _augment(root: int, neighbours: Mapping[int, Sequence[int]], mate: dict[int, int]) -> None:

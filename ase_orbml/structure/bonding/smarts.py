@@ -5,15 +5,14 @@ from collections import defaultdict
 import numpy as np
 from rdkit import Chem, rdBase
 
-from ase_orbml.structure.bonding.orders import LARGEST_RING
+from ase_orbml.structure.bonding.graphs import arm_lists
+from ase_orbml.structure.bonding.rings import LARGEST_RING
 from ase_orbml.structure.periodic import Pairs
 
 _BOND_TYPES = {1: Chem.BondType.SINGLE, 2: Chem.BondType.DOUBLE, 3: Chem.BondType.TRIPLE}
 # RDKit's ring search grows faster than the molecule, so long chains are matched a stretch at a time.
 _STRETCH = 200
 _MOST_IMAGES = 50_000
-# Per atom: its neighbours, the bonds to them, and the vectors.
-_Arms = dict[int, list[tuple[int, int, np.ndarray]]]
 
 
 def find_matches(
@@ -29,23 +28,21 @@ def find_matches(
 
     heavy = (numbers[bonds.i] > 1) & (numbers[bonds.j] > 1)
     hydrogens = np.bincount(np.concatenate([bonds.i[~heavy], bonds.j[~heavy]]), minlength=len(numbers))
-    arms: _Arms = defaultdict(list)
-    for bond in np.flatnonzero(heavy & wanted[bonds.i]).tolist():
-        i, j = int(bonds.i[bond]), int(bonds.j[bond])
-        arms[i].append((j, bond, bonds.vectors[bond]))
-        arms[j].append((i, bond, -bonds.vectors[bond]))
+    inner = np.flatnonzero(heavy & wanted[bonds.i])
+    bonds, orders = bonds[inner], orders[inner]
+    arms = arm_lists(len(numbers), bonds.ends)
 
     found: set = set()
     done: set[int] = set()
-    for start in list(arms):
+    for start in np.unique(bonds.ends).tolist():
         if start in done:
             continue
-        atoms, links, n_core = _unroll(arms, start, pattern.GetNumAtoms() + 2 * LARGEST_RING)
+        atoms, links, n_core = _unroll(bonds, arms, start, pattern.GetNumAtoms() + 2 * LARGEST_RING)
         done.update(atoms[:n_core])
         molecule = _rdkit_molecule(numbers[atoms], hydrogens[atoms], {k: orders[b] for k, b in links.items()})
         for match in molecule.GetSubstructMatches(pattern, uniquify=not marked, maxMatches=1_000_000):
             if min(match) < n_core and marked:
-                found.add(links[tuple(sorted(match[k] for k in marked))])
+                found.add(int(inner[links[tuple(sorted(match[k] for k in marked))]]))
             elif min(match) < n_core:
                 found.add(tuple(sorted(atoms[k] for k in match)))
     if not found:
@@ -63,7 +60,9 @@ def _marked_bond(pattern: Chem.Mol, smarts: str) -> list[int]:
     return ends
 
 
-def _unroll(arms: _Arms, start: int, margin: int) -> tuple[list[int], dict[tuple[int, ...], int], int]:
+def _unroll(
+    bonds: Pairs, arms: list[list[tuple[int, int]]], start: int, margin: int
+) -> tuple[list[int], dict[tuple[int, ...], int], int]:
     """The atoms around `start`, each periodic image as an atom of its own, and the bonds among them.
 
     The count returned is that of the leading atoms, whose surroundings are complete for `margin` bonds.
@@ -77,8 +76,8 @@ def _unroll(arms: _Arms, start: int, margin: int) -> tuple[list[int], dict[tuple
             core_depth = depths[k]
         if len(atoms) > _MOST_IMAGES:
             raise ValueError(f"atom {start} belongs to a dense network, which cannot be cut into sites")
-        for other, bond, vector in arms[atom]:
-            place = places[k] + vector
+        for other, bond in arms[atom]:
+            place = places[k] + (bonds.vectors[bond] if atom == bonds.i[bond] else -bonds.vectors[bond])
             image = next((m for m in images[other] if abs(places[m] - place).max() < 0.25), None)
             if image is None and (core_depth is None or depths[k] < core_depth + margin):
                 image = len(atoms)

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 from ase import Atoms
 
-from ase_orbml.structure.bonding.canonical import neighbour_lists
 from ase_orbml.structure.bonding.declared import declare_bonds
+from ase_orbml.structure.bonding.graphs import neighbour_lists
 from ase_orbml.structure.crystal.expansion import make_cell
 from ase_orbml.structure.formats.text import Block, FormatError, Frames, Lines
 from ase_orbml.structure.names import ANY_OTHER, element_of_name, element_of_symbol, element_of_type

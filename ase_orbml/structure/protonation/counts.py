@@ -11,7 +11,8 @@ from itertools import combinations
 import numpy as np
 
 from ase_orbml.structure.bonding.bonds import SINGLE_BOND, element_mask
-from ase_orbml.structure.bonding.canonical import neighbour_lists
+from ase_orbml.structure.bonding.graphs import neighbour_lists
+from ase_orbml.structure.bonding.rings import Rings
 from ase_orbml.structure.periodic import minimum_image
 
 _VALENCE = (
@@ -90,7 +91,7 @@ def count_hydrogens(numbers: np.ndarray, bonds: np.ndarray, shape: Shape) -> tup
     straight = np.where(np.isin(np.arange(count), alkyne), _STRAINED_ALKYNE, _LINEAR)
     linear = (degree == 2) & (shape.angles > straight)
     free, takes_hydrogen = _free_valences(numbers, bonds, neighbours, linear, shape)
-    rings = np.array([_ring_size(neighbours, i, j) for i, j in bonds.tolist()], int)
+    rings = Rings(bonds).sizes()
     wish = _wish_for_pi_bond(numbers, bonds, degree, rings, shape) * ~linear + _STRONGEST * linear
     room = np.minimum(free, np.where(linear | (degree == 1), 2, 1))
 
@@ -142,18 +143,6 @@ def _free_valences(
             cation[centre] |= numbers[centre] == 7 and numbers[end] == 5 and degree[end] == 4
     free[cation] = np.maximum(4 - degree[cation], 0)
     return free, takes_hydrogen & ~cation
-
-
-def _ring_size(neighbours: list[list[int]], start: int, end: int) -> int:
-    """That of the smallest ring through a bond, or 0 if there is none of up to eight atoms."""
-    shell = set(neighbours[start]) - {end}
-    seen = shell | {start}
-    for size in range(3, 9):
-        shell = {other for atom in shell for other in neighbours[atom]} - seen
-        if end in shell:
-            return size
-        seen |= shell
-    return 0
 
 
 def _wish_for_pi_bond(

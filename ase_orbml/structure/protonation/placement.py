@@ -10,7 +10,7 @@ from ase import Atoms
 
 from ase_orbml.structure import checks, hydrogens
 from ase_orbml.structure.bonding import declared
-from ase_orbml.structure.bonding.canonical import neighbour_lists
+from ase_orbml.structure.bonding.graphs import neighbour_lists
 from ase_orbml.structure.notes import add_note
 from ase_orbml.structure.periodic import Pairs, close_pairs, connect, minimum_image, reduced_lattice
 from ase_orbml.structure.protonation.counts import Shape, count_hydrogens, measure, unit
