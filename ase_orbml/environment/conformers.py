@@ -1,6 +1,5 @@
 """Orbital energies without the fast vibrations: those of each conformer at standard bond lengths."""
 
-from collections import defaultdict
 from dataclasses import replace
 from itertools import combinations
 
@@ -11,6 +10,7 @@ from scipy.sparse.linalg import spsolve
 from ase_orbml.kernels.cpu.engine import CpuEngine
 from ase_orbml.kernels.system import OPEN, System
 from ase_orbml.models.conjugation.lengths import relaxed_lengths
+from ase_orbml.structure.bonding.graphs import arm_lists
 from ase_orbml.structure.topology import Species
 
 _NEWTON_STEPS = 2
@@ -38,7 +38,7 @@ def conformer_energies(system: System, molecules: list[np.ndarray]) -> np.ndarra
 def at_standard_lengths(species: Species, copies: np.ndarray) -> np.ndarray:
     """The (copies, n, 3) with the bond lengths of the relaxed molecule, and their own angles."""
     lengths = relaxed_lengths(species.numbers, species.bonds)
-    corners, sides = _corners(species.bonds)
+    corners, sides = _corners(species)
     left, right = (copies[:, corners[:, end]] - copies[:, corners[:, 1]] for end in (0, 2))
     left, right = (
         arms * (lengths[side] / np.linalg.norm(arms, axis=2))[..., None]
@@ -63,12 +63,9 @@ def at_standard_lengths(species: Species, copies: np.ndarray) -> np.ndarray:
     return positions.reshape(copies.shape)
 
 
-def _corners(bonds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _corners(species: Species) -> tuple[np.ndarray, np.ndarray]:
     """Each angle's (3,) atoms, with its apex in the middle, and its (2,) bonds."""
-    arms = defaultdict(list)
-    for bond, (i, j) in enumerate(bonds.tolist()):
-        arms[i].append((j, bond))
-        arms[j].append((i, bond))
-    rows = [(i, apex, j, a, b) for apex, own in arms.items() for (i, a), (j, b) in combinations(own, 2)]
+    arms = arm_lists(len(species.numbers), species.bonds)
+    rows = [(i, apex, j, a, b) for apex, own in enumerate(arms) for (i, a), (j, b) in combinations(own, 2)]
     table = np.array(rows, int).reshape(-1, 5)
     return table[:, :3], table[:, 3:]

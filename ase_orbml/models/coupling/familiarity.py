@@ -9,6 +9,7 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from ase_orbml.models.coupling.graph import CARRIERS, Graph
+from ase_orbml.structure.bonding.graphs import neighbour_lists
 from ase_orbml.structure.bonding.motifs import unusual_bonding
 from ase_orbml.structure.topology import Species
 
@@ -21,7 +22,8 @@ SIZE_MARGIN = 2
 def environments(species: Species) -> set[str]:
     """Each heavy atom's element and its neighbours', such as "S(C,C)". A hydrogen counts as a carbon."""
     symbols = [chemical_symbols[z] for z in species.numbers]
-    around = (sorted("C" if symbols[j] == "H" else symbols[j] for j in own) for own in _neighbours(species))
+    neighbours = neighbour_lists(len(symbols), species.bonds)
+    around = (sorted("C" if symbols[j] == "H" else symbols[j] for j in own) for own in neighbours)
     return {f"{own}({','.join(others)})" for own, others in zip(symbols, around) if own != "H"}
 
 
@@ -72,17 +74,9 @@ def _name(species: Species) -> str:
     return f"={crc32(species.key):x}"
 
 
-def _neighbours(species: Species) -> list[list[int]]:
-    around: list[list[int]] = [[] for _ in species.numbers]
-    for i, j in species.bonds.tolist():
-        around[i].append(j)
-        around[j].append(i)
-    return around
-
-
 def _surroundings(species: Species) -> list[tuple[str, ...]]:
     """For each heavy atom, a checksum of all that lies within one bond, within two, and so on."""
-    neighbours = _neighbours(species)
+    neighbours = neighbour_lists(len(species.numbers), species.bonds)
     kinds = [f"{number}/{len(own)}" for number, own in zip(species.numbers.tolist(), neighbours)]
     rounds = []
     for _ in range(REACH):

@@ -8,6 +8,7 @@ from scipy.sparse.csgraph import shortest_path
 
 from ase_orbml.models.coupling.elements import VALENCE_ELECTRONS, element_rows
 from ase_orbml.models.coupling.hueckel import PiSystem, solve_hueckel
+from ase_orbml.structure.bonding.rings import Rings
 from ase_orbml.structure.topology import Species
 
 CARRIERS = ("hole", "electron")
@@ -24,8 +25,6 @@ _STRETCHES = np.array([0, 1.13, 1.5])
 # Brings Hückel's charges, shares and bond orders, mostly a few tenths, to the size of the other features.
 _HUECKEL_SCALE = 3
 _RING_SIZES = (3, 4, 5, 6, 7)
-# A bond in a larger ring counts as in a chain.
-_LARGEST_RING = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,19 +162,6 @@ def _has_high_axis(species: Species, pi: PiSystem) -> bool:
 
 def _ring_sizes(species: Species, bonded: np.ndarray) -> np.ndarray:
     """(n, n) the size of the smallest ring through each bond, or 0."""
-    neighbours = [np.flatnonzero(row).tolist() for row in bonded]
     rings = np.zeros(bonded.shape, np.int64)
-    for a, b in species.bonds[(species.numbers[species.bonds] > 1).all(1)].tolist():
-        rings[a, b] = rings[b, a] = _smallest_ring(neighbours, a, b)
-    return rings
-
-
-def _smallest_ring(neighbours: list[list[int]], a: int, b: int) -> int:
-    front = set(neighbours[a]) - {b}
-    seen = {a} | front
-    for size in range(3, _LARGEST_RING + 1):
-        front = {other for atom in front for other in neighbours[atom]} - seen
-        if b in front:
-            return size
-        seen |= front
-    return 0
+    rings[tuple(species.bonds.T)] = Rings(species.bonds).sizes()
+    return rings + rings.T
