@@ -4,9 +4,13 @@ from typing import Any
 
 from ase.calculators.calculator import Calculator
 
+from ase_orbml.md.bonds import BondedFrame
+
 
 class OpenMMCalculator(Calculator):
     """Its context cannot be pickled, so a copy makes its own at its first call."""
+
+    _bonded: BondedFrame | None = None
 
     def __init__(self, *, platform: str = "CPU", threads: int | None = None) -> None:
         super().__init__()

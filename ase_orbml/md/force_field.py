@@ -7,12 +7,12 @@ import numpy as np
 import openmm
 from ase import Atoms
 from ase.calculators.calculator import all_changes
-from ase.geometry import complete_cell, minkowski_reduce
+from ase.geometry import complete_cell
 
+from ase_orbml.md.bonds import BondedFrame, follow_bonds
 from ase_orbml.md.box import EV_PER_KJ, KJ_PER_KCAL, NM, new_context, plain, reduced_box, set_geometry
 from ase_orbml.md.calculator import OpenMMCalculator
-from ase_orbml.md.parameters import make_terms
-from ase_orbml.structure.checks import check_frame
+from ase_orbml.md.parameters import Terms, make_terms
 from ase_orbml.structure.molecules import frame_bonds
 
 CUTOFF, SWITCH = 9.0, 1.0
@@ -28,9 +28,10 @@ _VOIGT = ((0, 0), (1, 1), (2, 2), (1, 2), (0, 2), (0, 1))
 class ForceField(OpenMMCalculator):
     """Energy, forces and stress of neutral molecules of H, B, C, N, O, F, Si, P, S, Cl, Ge, Se and Br.
 
-    Its parameters follow from the bond graph alone. Bonds are found at the first call, and again when the
-    elements or the periodic flags change. The frame may be open, or periodic along any axes in a cell of any
-    size, and may hold endless chains. A stress costs about seven times as much as the forces.
+    Its parameters follow from the bond graph. Bonds are found at the first call, and again when the atoms
+    have jumped into other sound molecules, which no step of MD or of an optimiser does. The frame may be
+    open, or periodic along any axes in a cell of any size, wrapped or not, and may hold endless chains. A
+    stress costs about seven times as much as the forces.
 
     Args:
         platform: OpenMM's. "Reference" is slow and in double precision.
@@ -46,9 +47,9 @@ class ForceField(OpenMMCalculator):
     """
 
     implemented_properties = ["energy", "free_energy", "forces", "stress"]
-    # Set with the context: the reduced cell in terms of the frame's, and how often it is repeated.
-    _basis: np.ndarray
+    # Set with the context: how often each lattice vector is repeated, and `Terms.alternates`.
     _repeats: np.ndarray
+    _alternates = False
 
     def calculate(
         self,
@@ -72,11 +73,11 @@ class ForceField(OpenMMCalculator):
         assert frame is not None
         if "stress" in properties and not frame.pbc.all():
             raise ValueError("a stress needs a frame that is periodic along all three axes")
-        key = frame.numbers.tobytes() + frame.pbc.tobytes()
-        if key != self._system_key or not self._fits(frame):
-            self._prepare(frame)
-            self._system_key = key
-        positions, cell = self._repeated(frame)
+        bonded = follow_bonds(self._bonded, frame)
+        if not self._serves(bonded):
+            self._prepare(bonded)
+        self._bonded = bonded
+        positions, cell = _repeated(bonded, self._repeats)
         rotation = set_geometry(self._context, positions, cell)
         state = self._context.getState(getEnergy=True, getForces=True)
         copies = self._repeats.prod()
@@ -89,28 +90,23 @@ class ForceField(OpenMMCalculator):
             assert cell is not None
             self.results["stress"] = self._stress(positions, cell)
 
-    def _prepare(self, frame: Atoms) -> None:
-        check_frame(frame, "the frame")
-        self._basis = minkowski_reduce(_closed_cell(frame), frame.pbc)[1]
-        self._repeats = np.where(frame.pbc, repeats_needed(self._basis @ _closed_cell(frame)), 1)
-        large = frame.copy()
-        large.cell = self._basis @ _closed_cell(frame)
-        large = large.repeat(self._repeats.tolist())
-        large.pbc = frame.pbc.any()
-        self._context = new_context(
-            make_system(large), openmm.VerletIntegrator(1e-3), self.platform, self.threads
-        )
+    def _serves(self, bonded: BondedFrame) -> bool:
+        """Whether the context has these bonds, and room for the cutoff."""
+        if self._context is None or (bonded.is_new and (self._alternates or bonded.key != self._system_key)):
+            return False
+        if not bonded.pbc.any():
+            return True
+        return reduced_box(_closed_cell(bonded, self._repeats))[0].diagonal().min() > 2.01 * CUTOFF
 
-    def _fits(self, frame: Atoms) -> bool:
-        cell = self._repeats[:, None] * (self._basis @ _closed_cell(frame))
-        return not frame.pbc.any() or reduced_box(cell)[0].diagonal().min() > 2.01 * CUTOFF
-
-    def _repeated(self, frame: Atoms) -> tuple[np.ndarray, np.ndarray | None]:
-        if not frame.pbc.any():
-            return frame.positions, None
-        cell = self._basis @ _closed_cell(frame)
-        shifts = np.array(list(np.ndindex(*self._repeats))) @ cell
-        return (frame.positions + shifts[:, None]).reshape(-1, 3), self._repeats[:, None] * cell
+    def _prepare(self, bonded: BondedFrame) -> None:
+        periodic = len(bonded.lattice)
+        repeats = repeats_needed(_closed_cell(bonded, np.ones(periodic)))[:periodic]
+        positions, cell = _repeated(bonded, repeats)
+        large = Atoms(np.resize(bonded.numbers, len(positions)), cell=cell, pbc=np.arange(3) < periodic)
+        terms = make_terms(large.numbers, bonded.repeated_bonds(repeats))
+        unused = openmm.VerletIntegrator(1e-3)
+        self._context = new_context(_system_of(large, terms), unused, self.platform, self.threads)
+        self._system_key, self._repeats, self._alternates = bonded.key, repeats, terms.alternates
 
     def _stress(self, positions: np.ndarray, cell: np.ndarray) -> np.ndarray:
         """OpenMM has no virial. Stiff bonded terms get a central difference, the costly rest a plain one."""
@@ -137,7 +133,10 @@ def repeats_needed(cell: np.ndarray) -> np.ndarray:
 
 def make_system(atoms: Atoms) -> Any:
     """The `openmm.System` of an open frame, or of a periodic one that is wide enough for the cutoff."""
-    terms = make_terms(atoms.numbers, frame_bonds(atoms))
+    return _system_of(atoms, make_terms(atoms.numbers, frame_bonds(atoms)))
+
+
+def _system_of(atoms: Atoms, terms: Terms) -> Any:
     system = openmm.System()
     stretch = openmm.HarmonicBondForce()
     bend = openmm.HarmonicAngleForce()
@@ -162,6 +161,8 @@ def make_system(atoms: Atoms) -> Any:
     nonbonded.setUseSwitchingFunction(True)
     nonbonded.setSwitchingDistance((CUTOFF - SWITCH) / NM)
     nonbonded.setReactionFieldDielectric(_CONDUCTOR)
+    # The attraction beyond the cutoff goes by the cell's density, which a slab or a wire does not have.
+    nonbonded.setUseDispersionCorrection(bool(atoms.pbc.all()))
     if atoms.pbc.any():
         system.setDefaultPeriodicBoxVectors(*reduced_box(atoms.cell.array)[0] / NM)
         nonbonded.setExceptionsUsePeriodicBoundaryConditions(True)
@@ -172,9 +173,19 @@ def make_system(atoms: Atoms) -> Any:
     return system
 
 
-def _closed_cell(frame: Atoms) -> np.ndarray:
-    """The cell, with each open axis so long that no atom feels an image along it."""
-    cell = complete_cell(frame.cell.array * frame.pbc[:, None])
+def _repeated(bonded: BondedFrame, repeats: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The positions and the cell of the supercell."""
+    if not bonded.pbc.any():
+        return bonded.positions, None
+    shifts = np.array(list(np.ndindex(*repeats))) @ bonded.lattice
+    return (bonded.positions + shifts[:, None]).reshape(-1, 3), _closed_cell(bonded, repeats)
+
+
+def _closed_cell(bonded: BondedFrame, repeats: np.ndarray) -> np.ndarray:
+    """The repeated lattice, then the open axes, each so long that no atom feels an image along it."""
+    periodic = len(repeats)
+    cell = complete_cell(np.pad(repeats[:, None] * bonded.lattice, ((0, 3 - periodic), (0, 0))))
     # In whole steps, so that the box seldom changes.
-    lengths = WIDTH * (2 + np.ceil(np.ptp(frame.positions @ cell.T, axis=0) / WIDTH))
-    return cell * np.where(frame.pbc, 1, lengths)[:, None]
+    lengths = WIDTH * (2 + np.ceil(np.ptp(bonded.positions @ cell[periodic:].T, axis=0) / WIDTH))
+    cell[periodic:] *= lengths[:, None]
+    return cell

@@ -9,9 +9,12 @@ import openmm
 from ase import Atoms
 from ase.calculators.calculator import all_changes
 
+from ase_orbml.md.bonds import follow_bonds
 from ase_orbml.md.box import EV_PER_KJ, KJ_PER_KCAL, NM, new_context, plain, reduced_box, set_geometry
 from ase_orbml.md.calculator import OpenMMCalculator
+from ase_orbml.structure.bonding.graphs import neighbour_lists
 from ase_orbml.structure.molecules import find_topology
+from ase_orbml.structure.periodic import reduced_lattice
 
 CUTOFF = 9.5
 
@@ -30,7 +33,7 @@ IMPROPER_TORSION = 1.1
 class OPLSCalculator(OpenMMCalculator):
     """OPLS-AA energy and forces of fused aromatic hydrocarbons, in an open or a fully periodic frame.
 
-    Bonds are found at the first call, and again when the elements or periodic flags change.
+    Bonds are found and kept as by `ForceField`.
 
     Args:
         platform: OpenMM's. "Reference" is slow and in double precision.
@@ -63,11 +66,12 @@ class OPLSCalculator(OpenMMCalculator):
         super().calculate(atoms, properties, system_changes)
         frame = self.atoms
         assert frame is not None
-        key = frame.numbers.tobytes() + frame.pbc.tobytes()
-        if key != self._system_key:
+        bonded = follow_bonds(self._bonded, frame)
+        if self._context is None or (bonded.is_new and bonded.key != self._system_key):
             unused = openmm.VerletIntegrator(0.001)
             self._context = make_context(frame, unused, platform=self.platform, threads=self.threads)
-            self._system_key = key
+            self._system_key = bonded.key
+        self._bonded = bonded
         rotation = set_geometry(self._context, frame.positions, checked_cell(frame, CUTOFF))
         state = self._context.getState(getEnergy=True, getForces=True)
         energy = plain(state.getPotentialEnergy()) * EV_PER_KJ
@@ -137,13 +141,19 @@ def checked_cell(atoms: Atoms, cutoff: float) -> np.ndarray | None:
         return None
     if not atoms.pbc.all():
         raise ValueError("OpenMM needs a frame that is periodic along all three axes or along none")
-    box, _ = reduced_box(atoms.cell.array)
-    if box.diagonal().min() < 2 * cutoff:
+    if _width(atoms.cell.array) >= 2 * cutoff:
+        return atoms.cell.array
+    # A skewed cell looks narrower than its lattice is.
+    cell = reduced_lattice(atoms.cell.array, atoms.pbc)
+    if _width(cell) < 2 * cutoff:
         raise ValueError(
-            f"the cell is {box.diagonal().min():.1f} Å wide, and the force field needs {2 * cutoff:g} Å: "
-            "repeat it"
+            f"the cell is {_width(cell):.1f} Å wide, and the force field needs {2 * cutoff:g} Å: repeat it"
         )
-    return atoms.cell.array
+    return cell
+
+
+def _width(cell: np.ndarray) -> float:
+    return reduced_box(cell)[0].diagonal().min()
 
 
 def _aromatic_graph(atoms: Atoms) -> tuple[list[tuple[int, int]], list[list[int]]]:
@@ -152,10 +162,7 @@ def _aromatic_graph(atoms: Atoms) -> tuple[list[tuple[int, int]], list[list[int]
     bonds = [
         (i, j) for group in groups for i, j in group.atoms[:, group.species.bonds].reshape(-1, 2).tolist()
     ]
-    neighbours: list[list[int]] = [[] for _ in atoms.numbers]
-    for i, j in bonds:
-        neighbours[i].append(j)
-        neighbours[j].append(i)
+    neighbours = neighbour_lists(len(atoms), np.array(bonds))
     for atom, (symbol, around) in enumerate(zip(atoms.symbols, neighbours)):
         carbons = int((atoms.numbers[around] == 6).sum())
         if (symbol, len(around), min(carbons, 2)) not in {("C", 3, 2), ("H", 1, 1)}:

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from ase.build import molecule
+from samples import with_cell_basis
 from scipy.spatial.transform import Rotation
 
 from ase_orbml.md import OPLSCalculator, naphthalene, naphthalene_crystal, naphthalene_melt
@@ -40,6 +41,12 @@ def test_turning_wrapping_and_a_left_handed_cell_change_nothing(crystal):
     other.calc = pickle.loads(pickle.dumps(calculator))
     assert other.get_potential_energy() == pytest.approx(energy, abs=1e-6)
     assert other.get_forces() == pytest.approx(turn.apply(forces), abs=1e-6)
+
+
+def test_a_wide_lattice_is_accepted_in_a_skewed_cell(crystal):
+    calculator = OPLSCalculator(threads=1)
+    skewed = with_cell_basis(crystal, [(1, 3, 0), (0, 1, 0), (0, 0, 1)])
+    assert calculator.get_forces(skewed) == pytest.approx(calculator.get_forces(crystal), abs=2e-3)
 
 
 def test_the_crystal_is_bound_by_about_its_heat_of_sublimation():
