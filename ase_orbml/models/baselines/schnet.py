@@ -37,14 +37,14 @@ class BaselineNetwork(nn.Module):
         for name, value, known in (("trunk", trunk, TRUNKS), ("readout", readout, READOUTS)):
             if value not in known:
                 raise ValueError(f"{name} must be one of {', '.join(known)}, not {value!r}")
+        geometric: Any = require("torch_geometric", "baselines")
+        self.scatter = geometric.utils.scatter
         self.cutoff = cutoff
         self.readout = readout
         sizes = (width, layers, gaussians, cutoff)
         self.trunk = SchNet(*sizes) if trunk == "schnet" else SchnetpackTrunk(trunk.partition(".")[2], *sizes)
         if readout == "set2set":
-            from torch_geometric.nn.aggr import Set2Set
-
-            self.set2set = Set2Set(width, processing_steps=3)
+            self.set2set = geometric.nn.Set2Set(width, processing_steps=3)
             self.heads = nn.ModuleList([_two_layers(2 * width, 32, 3 * n_levels)])
         else:
             self.heads = nn.ModuleList(_two_layers(width, 64, 1) for _ in range(3 * n_levels))
@@ -54,8 +54,6 @@ class BaselineNetwork(nn.Module):
 
     def forward(self, numbers: np.ndarray, positions: np.ndarray, n_atoms: np.ndarray) -> Tensor:
         """(molecules, levels, 3) for molecules whose atoms are concatenated."""
-        from torch_geometric.utils import scatter
-
         receiver, sender = _edges(positions, n_atoms, self.cutoff)
         offsets = (positions[sender] - positions[receiver]).astype(np.float32)
         arrays = (
@@ -71,7 +69,8 @@ class BaselineNetwork(nn.Module):
             features = self.set2set(features, molecule, dim_size=len(n_atoms))
         values = torch.cat([head(features) for head in self.heads], dim=1) * self.deviation + self.mean
         if self.readout != "set2set":
-            values = scatter(values, molecule, 0, len(n_atoms), "sum" if self.readout == "sum" else "mean")
+            reduction = "sum" if self.readout == "sum" else "mean"
+            values = self.scatter(values, molecule, 0, len(n_atoms), reduction)
         return values.unflatten(1, (-1, 3))
 
 
