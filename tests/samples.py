@@ -113,3 +113,12 @@ def held_memory():
     gc.collect()
     sys._clear_type_cache()
     return tracemalloc.get_traced_memory()[0]
+
+
+def steady_growth(held):
+    """The bytes that a typical interval between readings of `held_memory` adds.
+
+    A leak shows in every interval. But when Python rebuilds a table that is older than the tracing, such as
+    that of its interned strings, megabytes appear at once, at a moment that earlier tests have decided.
+    """
+    return np.median(np.diff(held))

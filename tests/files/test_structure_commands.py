@@ -18,6 +18,7 @@ from samples import (
     moved,
     polythiophene,
     rattled,
+    steady_growth,
     wrapped,
 )
 
@@ -147,7 +148,7 @@ def test_memory_does_not_grow_with_the_frames(md, tmp_path):
 
     def watched():
         for k, frame in enumerate(read_frames(long)):
-            if k in (20, 119):
+            if k % 20 == 19:
                 held.append(held_memory())
             yield frame
 
@@ -156,8 +157,8 @@ def test_memory_does_not_grow_with_the_frames(md, tmp_path):
         trajectory.write_hamiltonians(watched(), tmp_path / "h.h5", HamiltonianBuilder)
     finally:
         tracemalloc.stop()
-    # The positions alone of these frames take 85 kB.
-    assert held[1] - held[0] < 50_000
+    # The positions alone of 20 frames take 14 kB.
+    assert steady_growth(held) < 4000
 
 
 def test_electrostatic_shifts_are_stored_apart(md, tmp_path):

@@ -171,7 +171,7 @@ def test_large_materials_are_familiar(smiles, rng):
     atoms = Atoms(*embed(Chem.MolFromSmiles(smiles), rng))
     with warnings.catch_warnings(action="error"):
         error = CouplingCalculator().get_uncertainty(atoms)
-    assert CouplingCalculator().get_uncertainty(from_smiles("c1ccc2ccccc2c1")) < error < 0.5
+    assert CouplingCalculator().get_uncertainty(from_smiles("c1ccc2cc3ccccc3cc2c1")) < error < 0.35
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from samples import (
     moved,
     polythiophene,
     rattled,
+    steady_growth,
     with_ch_length,
     wrapped,
 )
@@ -206,15 +207,18 @@ def test_a_refused_frame_leaves_the_builder_as_it_was(rng):
     np.testing.assert_array_equal(builder.forces(state), forces)
 
 
-def test_memory_stays_flat(rng):
+def test_memory_stays_flat():
     frame = crystal()
     builder = HamiltonianBuilder(frame)
     builder.build(frame)
+    held = []
     tracemalloc.start()
-    sizes = []
-    for _ in range(2):
-        for _ in range(500):
-            builder.build(frame)
-        sizes.append(held_memory())
-    tracemalloc.stop()
-    assert sizes[1] - sizes[0] < 20_000
+    try:
+        for _ in range(6):
+            for _ in range(100):
+                builder.build(frame)
+            held.append(held_memory())
+    finally:
+        tracemalloc.stop()
+    # One float kept from each build would take 2,400 bytes.
+    assert steady_growth(held) < 1000

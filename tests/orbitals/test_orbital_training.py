@@ -10,7 +10,7 @@ from samples import from_smiles
 from ase_orbml import OrbitalCalculator
 from ase_orbml.cli.main import main
 from ase_orbml.data.molecules import MoleculeSet
-from ase_orbml.models.levels import Level
+from ase_orbml.models.levels import Level, with_gap
 from ase_orbml.models.orbital.graph import build_graph
 from ase_orbml.models.orbital.model import OrbitalModel
 from ase_orbml.training.checkpoint import Checkpoint
@@ -52,10 +52,14 @@ def test_training_learns_and_calibrates(recipe, data):
     model = train(replace(recipe, schedule={"steps": 150, "batch_atoms": 160, "learning_rate": 1e-2}))
     labels = data.split("train").labels("b3lyp")
     assert mae(model, data.split("train")) < 0.5 * abs(labels - labels.mean(0)).mean()
-    assert all(
-        score.coverage > 0.8 and score.half_width < 6 * score.mae
-        for score in evaluate(model, data.split("valid"))
-    )
+    # Both functionals share an error bar. It covers their mean error on just the promised share of rows.
+    valid = data.split("valid")
+    values, widths = model.predict(valid.numbers, valid.positions, valid.n_atoms)
+    heads = model.functionals(valid.basis)
+    errors = np.mean([abs(values[:, head] - with_gap(valid.labels(xc))) for xc, head in heads.items()], 0)
+    covered = (errors <= (1 + 1e-4) * widths[:, heads["b3lyp"]]).sum(0)
+    assert covered.tolist() == [np.ceil(0.9 * (len(valid) + 1))] * 3
+    assert all(score.half_width < 6 * score.mae for score in evaluate(model, valid))
 
 
 def test_test_rows_have_no_influence(recipe, data, tmp_path):
