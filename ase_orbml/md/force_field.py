@@ -96,11 +96,11 @@ class ForceField(OpenMMCalculator):
             return False
         if not bonded.pbc.any():
             return True
-        return reduced_box(_closed_cell(bonded, self._repeats))[0].diagonal().min() > 2.01 * CUTOFF
+        return reduced_box(_closed_supercell(bonded, self._repeats))[0].diagonal().min() > 2.01 * CUTOFF
 
     def _prepare(self, bonded: BondedFrame) -> None:
         periodic = len(bonded.lattice)
-        repeats = repeats_needed(_closed_cell(bonded, np.ones(periodic)))[:periodic]
+        repeats = repeats_needed(_closed_supercell(bonded, np.ones(periodic)))[:periodic]
         positions, cell = _repeated(bonded, repeats)
         large = Atoms(np.resize(bonded.numbers, len(positions)), cell=cell, pbc=np.arange(3) < periodic)
         terms = make_terms(large.numbers, bonded.repeated_bonds(repeats))
@@ -129,6 +129,14 @@ class ForceField(OpenMMCalculator):
 def repeats_needed(cell: np.ndarray) -> np.ndarray:
     """(3,) how often a cell must be repeated along each axis for the cutoff."""
     return np.ceil(WIDTH / reduced_box(cell)[0].diagonal()).astype(int)
+
+
+def closed_cell(cell: np.ndarray, pbc: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """`cell`, with each open axis so long that no atom feels an image along it."""
+    cell = complete_cell(cell * pbc[:, None])
+    # In whole steps, so that the box seldom changes.
+    cell[~pbc] *= WIDTH * (2 + np.ceil(np.ptp(positions @ cell[~pbc].T, axis=0) / WIDTH))[:, None]
+    return cell
 
 
 def make_system(atoms: Atoms) -> Any:
@@ -178,14 +186,10 @@ def _repeated(bonded: BondedFrame, repeats: np.ndarray) -> tuple[np.ndarray, np.
     if not bonded.pbc.any():
         return bonded.positions, None
     shifts = np.array(list(np.ndindex(*repeats))) @ bonded.lattice
-    return (bonded.positions + shifts[:, None]).reshape(-1, 3), _closed_cell(bonded, repeats)
+    return (bonded.positions + shifts[:, None]).reshape(-1, 3), _closed_supercell(bonded, repeats)
 
 
-def _closed_cell(bonded: BondedFrame, repeats: np.ndarray) -> np.ndarray:
-    """The repeated lattice, then the open axes, each so long that no atom feels an image along it."""
-    periodic = len(repeats)
-    cell = complete_cell(np.pad(repeats[:, None] * bonded.lattice, ((0, 3 - periodic), (0, 0))))
-    # In whole steps, so that the box seldom changes.
-    lengths = WIDTH * (2 + np.ceil(np.ptp(bonded.positions @ cell[periodic:].T, axis=0) / WIDTH))
-    cell[periodic:] *= lengths[:, None]
-    return cell
+def _closed_supercell(bonded: BondedFrame, repeats: np.ndarray) -> np.ndarray:
+    """The repeated lattice, then the open axes."""
+    cell = np.pad(repeats[:, None] * bonded.lattice, ((0, 3 - len(repeats)), (0, 0)))
+    return closed_cell(cell, np.arange(3) < len(repeats), bonded.positions)

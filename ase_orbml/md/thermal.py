@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from ase_orbml import __version__
 from ase_orbml.md.box import EV_PER_KJ, NM, get_positions, new_context, plain, reduced_box, set_geometry
-from ase_orbml.md.force_field import _closed_cell, make_system, repeats_needed
+from ase_orbml.md.force_field import closed_cell, make_system, repeats_needed
 from ase_orbml.output import PathLike
 from ase_orbml.progress import Progress, fingerprint
 from ase_orbml.structure.molecules import frame_bonds
@@ -34,7 +34,7 @@ _SUPPORT = 0.05
 def thermal_supercell(crystal: Atoms) -> np.ndarray:
     """(3,) repeats that give the force field its room, and the disorder enough molecules."""
     molecules = len(np.unique(connect(crystal.positions, frame_bonds(crystal))[0]))
-    cell = _closed_cell(crystal)
+    cell = closed_cell(crystal.cell.array, crystal.pbc, crystal.positions)
     repeats = np.where(crystal.pbc, repeats_needed(cell), 1)
     heights = np.where(crystal.pbc, reduced_box(cell)[0].diagonal(), np.inf)
     while repeats.prod() * molecules < _FEWEST_MOLECULES and repeats.prod() * len(crystal) < _ENOUGH_ATOMS:
@@ -85,8 +85,7 @@ def start_run(
 ) -> tuple[Any, np.ndarray]:
     """An OpenMM context for Langevin dynamics, and the rotation from its axes to those of `atoms`."""
     atoms = atoms.copy()
-    atoms.cell = _closed_cell(atoms)
-    atoms.pbc = True
+    atoms.cell = closed_cell(atoms.cell.array, atoms.pbc, atoms.positions)
     atoms.set_masses(_with_heavy_hydrogens(atoms, frame_bonds(atoms)))
     system = make_system(atoms)
     for force in forces:
@@ -105,7 +104,7 @@ def _support(atoms: Atoms) -> list[Any]:
     """Springs that hold each heavy atom along the open axes. A free layer would buckle and melt."""
     if atoms.pbc.all():
         return []
-    cell = _closed_cell(atoms)
+    cell = closed_cell(atoms.cell.array, atoms.pbc, atoms.positions)
     rotation = reduced_box(cell)[1]
     heavy = np.flatnonzero(atoms.numbers > 1)
     normals = (cell / np.linalg.norm(cell, axis=1, keepdims=True))[~atoms.pbc]
