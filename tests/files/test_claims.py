@@ -69,7 +69,7 @@ def test_a_polarons_trajectories_outlive_a_result_that_cannot_be_written(monkeyp
         raise OSError("no room")
 
     monkeypatch.setattr(ensemble, "run_trajectory", walk)
-    command = "polaron crystal.extxyz --trajectories 2 --workers 1 --no-electrostatics".split()
+    command = ["polaron", "crystal.extxyz", "--trajectories", "2", "--workers", "1", "--no-electrostatics"]
     with monkeypatch.context() as patch:
         patch.setattr(polaron, "replacing", full)
         assert main(command) == 1
@@ -93,7 +93,7 @@ def test_one_job_neither_reads_nor_deletes_the_pieces_of_another():
 def test_a_terminal_without_greek_letters_loses_nothing(monkeypatch):
     log = io.TextIOWrapper(io.BytesIO(), "cp1252")
     monkeypatch.setattr(sys, "stdout", log)
-    assert main("mobility crystal.extxyz --static -o x.json".split()) == 0
+    assert main(["mobility", "crystal.extxyz", "--static", "-o", "x.json"]) == 0
     assert "Marcus hopping" in json.loads(Path("x.json").read_text())["tensors"]
     assert b"dielectric constant" in log.buffer.getvalue()
     with pytest.raises(SystemExit, match="0"):
@@ -105,5 +105,5 @@ def test_the_file_is_written_before_anything_is_printed(monkeypatch):
         raise BrokenPipeError
 
     monkeypatch.setattr(mobility, "print", closed, raising=False)
-    assert main("mobility crystal.extxyz --static --no-electrostatics -o x.json".split()) == 1
+    assert main(["mobility", "crystal.extxyz", "--static", "--no-electrostatics", "-o", "x.json"]) == 1
     assert json.loads(Path("x.json").read_text())["options"]["electrostatics"] is False

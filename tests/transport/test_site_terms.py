@@ -62,6 +62,8 @@ def test_the_terms_add_up_to_the_site_energies():
 
 def test_each_terms_forces_are_its_slope_and_they_add_up(rng):
     frame = crystal(second=THIOPHENE)
+    # A molecule that couples to its own image would add to the force.
+    frame.pbc = False
     builder = EmbeddedBuilder(frame, orbitals=1, offsets=[0, 0.3], terms=[Spring(0.5)])
     populations = np.array([0.3, 0.7])
     direction = rng.normal(size=frame.positions.shape)
