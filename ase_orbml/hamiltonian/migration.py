@@ -15,7 +15,7 @@ from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.hamiltonian.series import group_means, site_kinds
 
 # Stands for the path of a user's model, which format 2 did not keep.
-UNNAMED_MODEL = "/(not recorded)"
+UNNAMED_MODEL = "(not recorded)"
 _OF_THE_SITES = ("orbitals", "cutoff", "scale", "molecules", "select", "cut", "normalize_hydrogens")
 # Every file tells these rightly. For the others, an earlier format's Hamiltonians have to speak.
 ALWAYS_RECORDED = ("carrier", "electrostatics")

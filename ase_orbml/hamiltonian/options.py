@@ -97,7 +97,7 @@ class HamiltonianOptions(Mapping[str, Any]):
         # Equal Hamiltonians get equal options.
         vars(self).update(
             cutoff=float(self.cutoff),
-            model=None if self.model is None else os.path.abspath(self.model),
+            model=None if self.model is None else os.fspath(self.model),
             electrostatics=bool(self.electrostatics),
             polarization=(self.polarization or usual) if self.electrostatics else None,
             vibrations=bool(self.vibrations),

@@ -5,6 +5,7 @@ from ase.build import molecule
 from ase.io import read
 from ase.md.verlet import VelocityVerlet
 from samples import moved, rattled
+from scipy.linalg import expm
 
 from ase_orbml import HamiltonianBuilder
 from ase_orbml.md import OPLSCalculator, naphthalene, naphthalene_crystal
@@ -35,7 +36,25 @@ def energy_error(atoms, step, kind):
 )
 def test_the_ehrenfest_energy_error_falls_as_the_square_of_the_step(single, kind):
     errors = [energy_error(stack(single), step, kind) for step in (0.8, 0.4, 0.2)]
-    assert np.divide(errors[:-1], errors[1:]) == pytest.approx([4, 4], rel=0.2)
+    assert np.divide(errors[:-1], errors[1:]) == pytest.approx([4, 4], rel=0.1)
+
+
+@pytest.mark.parametrize("carrier", ["hole", "electron"])
+def test_the_classical_path_solves_schroedingers_equation_along_the_frames(carrier):
+    md, frames = verlet(stack(naphthalene()), 0.25), []
+    charge = ChargeDynamics(md, HamiltonianBuilder(md.atoms, carrier=carrier), start=1)
+    md.attach(lambda: frames.append(md.atoms.copy()))
+    md.run(40)
+    hamiltonians = HamiltonianBuilder(frames[0], carrier=carrier).build_frames(frames)
+    state = np.array([0, 1, 0])
+    for before, after in zip(hamiltonians, hamiltonians[1:]):
+        state = expm(-0.125j / 0.6582119569 * (before.to_dense() + after.to_dense())) @ state
+    populations = abs(state) ** 2
+    assert populations[1] < 0.9
+    assert charge.carrier.populations == pytest.approx(populations, abs=1e-3)
+    assert charge.carrier.energy == pytest.approx((state.conj() @ after.to_dense() @ state).real, abs=1e-4)
+    squares = np.square(after.centers - hamiltonians[0].centers[1]).sum(1)
+    assert charge.carrier.msd == pytest.approx(populations @ squares, rel=5e-3)
 
 
 def test_only_ehrenfest_dynamics_moves_the_atoms():
@@ -61,11 +80,11 @@ def test_a_restarted_run_equals_an_unbroken_one(single, ehrenfest, tmp_path):
     md.run(15)
     whole.save(tmp_path / "charge.npz")
     md.run(15)
-    resumed = ChargeDynamics.restore(tmp_path / "charge.npz", again, EmbeddedBuilder(atoms))
+    resumed = ChargeDynamics.restore(tmp_path / "charge.npz", again, EmbeddedBuilder(md.atoms))
     again.run(15)
-    assert again.atoms.positions == pytest.approx(md.atoms.positions, abs=1e-4)
+    assert again.atoms.positions == pytest.approx(md.atoms.positions, abs=1e-6)
     for name, values in whole.history.items():
-        assert resumed.history[name] == pytest.approx(values, abs=2e-3), name
+        assert resumed.history[name] == pytest.approx(values, abs=2e-4 if "msd" in name else 2e-5), name
 
 
 def test_asking_for_other_geometries_does_not_advance_the_carrier(tmp_path):

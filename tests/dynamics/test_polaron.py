@@ -9,10 +9,11 @@ from ase_orbml import HamiltonianOptions
 from ase_orbml.cli.main import main
 from ase_orbml.md import naphthalene_crystal
 from ase_orbml.transport.polaron import ensemble
-from ase_orbml.transport.polaron.result import Ensemble
+from ase_orbml.transport.polaron.result import Ensemble, PolaronResult
 from ase_orbml.transport.polaron.supercell import polaron_supercell
 from ase_orbml.transport.polaron.trajectory import Plan, run_trajectory
 
+EMBEDDED = HamiltonianOptions(electrostatics=True)
 SHORT = (
     "--trajectories 2 --duration 60 --time-step 1.5 --warming 150 --size 1 --no-electrostatics --scale 0.3"
 )
@@ -33,9 +34,38 @@ def walk(rng, widest=0.0):
 
 @pytest.mark.parametrize("widest", [0.0, 3.0])
 def test_the_fit_finds_a_walks_mobility_and_ignores_it_once_it_fills_the_cell(widest, rng):
-    found = Ensemble.of([walk(rng, widest) for _ in range(300)], ring(3, 0.1), 300)
-    assert found.mobility.along("a") == pytest.approx(0.1 * 0.05 / 0.025852, rel=0.15)
+    found = Ensemble.of([walk(rng, widest) for _ in range(1000)], ring(3, 0.1), 300)
+    assert found.mobility.along("a") == pytest.approx(0.1 * 0.05 / 0.025852, rel=0.05)
     assert (found.trusted, bool(found.mobility.notes)) == ((0.75, True) if widest else (1, False))
+
+
+def test_the_fit_is_the_slope_between_its_two_lags_and_has_its_samples_error(rng):
+    """In free flight the squared displacement is (v t)², whose slope from t to u is v² (t + u)."""
+    records = [walk(rng) for _ in range(2)]
+    for own, speed in zip(records, (0.01, 0.02)):
+        own["displacement"] = np.outer(own["time"], [3 * speed, 4 * speed, 0])
+    result = PolaronResult({150.0: Ensemble.of(records, ring(3, 0.1), 150)}, np.ones(3), np.eye(3), EMBEDDED)
+    each = 0.1 * np.square([0.01, 0.02]) * (80 + 320) / 2 / (0.025852 / 2)
+    (row,) = result.summary()["temperatures"]
+    shape = np.outer([3, 4, 0], [3, 4, 0])
+    assert np.array(row["tensor"]) == pytest.approx(each.mean() * shape, rel=1e-5)
+    assert np.array(row["standard_error"]) == pytest.approx(np.ptp(each) / 2 * shape, rel=1e-5)
+    assert result.table()["mobility (cm²/Vs)"] == pytest.approx([25 * each.mean()], rel=1e-5)
+
+
+def test_a_trajectorys_records_follow_its_charge():
+    stack = molecule("C2H4", cell=(4.2, 19, 19), pbc=True).repeat((30, 1, 1))
+    _, own = run_trajectory(Plan(stack, HamiltonianOptions(scale=0.2), 0.5, 30.0, 40.0, 1.0, 0), (300.0, 0))
+    assert own["time"] == pytest.approx([0, 10, 20, 30, 40])
+    assert own["ipr"] == pytest.approx(1 / np.square(own["populations"]).sum(1), rel=1e-5)
+    start = own["centers"][own["populations"][0].argmax(), 0]
+    places = (own["centers"][:, 0] - start + 63) % 126 - 63
+    means = own["populations"] @ places
+    assert np.ptp(means) > 0.5
+    # The molecules themselves move a little.
+    assert own["displacement"][:, 0] == pytest.approx(means - means[0], abs=0.3)
+    widths = np.sqrt(own["populations"] @ places**2 - means**2)
+    assert 126 * own["extent"][:, 0] == pytest.approx(widths, abs=0.3)
 
 
 def test_brief_visits_to_wide_states_or_a_spread_across_the_flow_end_no_trajectory(rng):
@@ -68,9 +98,8 @@ def test_the_supercell_grows_with_the_coupling_and_has_three_layers_where_they_m
 def test_a_trajectory_on_the_gpu_path_has_the_cpus_records():
     pytest.importorskip("triton")
     stack = molecule("C2H4", cell=(4.2, 19, 19), pbc=True).repeat((5, 1, 1))
-    options = HamiltonianOptions(electrostatics=True)
     cpu, gpu = (
-        run_trajectory(Plan(stack, options, 0.5, 0.0, 0.0, 1.0, 0, device), (300.0, 0))[1]
+        run_trajectory(Plan(stack, EMBEDDED, 0.5, 0.0, 0.0, 1.0, 0, device), (300.0, 0))[1]
         for device in ("cpu", "cuda")
     )
     for name, values in cpu.items():

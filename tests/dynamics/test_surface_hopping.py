@@ -6,7 +6,7 @@ from ase import units
 from ase.md.nose_hoover_chain import NoseHooverChainNVT
 from ase.md.verlet import VelocityVerlet
 from ase.optimize import BFGS
-from holstein import Holstein, model_run, ring_mobility
+from holstein import MASS, Holstein, model_run, ring_mobility
 from lattices import model, rewrapped, ring
 from samples import THIOPHENE, crystal, from_smiles, polythiophene
 from scipy.special import softmax
@@ -51,7 +51,7 @@ def test_states_are_filled_as_boltzmann_has_it():
         excess.append(carrier.energy - chances @ carrier.surfaces.energies)
     assert abs(np.mean(excess)) < KT / 4
     # The atoms' distribution is itself weighted by the carrier, so this holds frame by frame on average.
-    assert visits / visits.sum() == pytest.approx(expected / expected.sum(), abs=0.08)
+    assert visits / visits.sum() == pytest.approx(expected / expected.sum(), abs=0.05)
 
 
 def test_a_rings_mobility_is_near_the_exact_one_however_long_it_is():
@@ -79,10 +79,43 @@ def crossing(coupling, time, speed=0.005):
 
 @pytest.mark.parametrize("step", [0.5, 2.0])
 def test_a_weak_crossing_moves_the_landau_zener_share_of_the_charge(step, rng):
-    carrier = HoppingCarrier(crossing(0.004, -60.3), "ground", 300, rng)
-    for time in np.arange(-60.3 + step, 60, step):
+    carrier = HoppingCarrier(crossing(0.004, -200.3), "ground", 300, rng)
+    for time in np.arange(-200.3 + step, 200, step):
         carrier.step(step, crossing(0.004, time))
-    assert carrier.populations[1] == pytest.approx(-np.expm1(-2 * np.pi * 0.004**2 / HBAR / 0.005), rel=0.1)
+    assert carrier.populations[1] == pytest.approx(-np.expm1(-2 * np.pi * 0.004**2 / HBAR / 0.005), rel=0.01)
+
+
+@pytest.mark.parametrize("coupling", [0.004, 0.02])
+def test_the_chances_of_hops_send_as_many_trajectories_across_as_the_wave_function(coupling, rng):
+    """Fewest switches, summed over all histories. The wave function does not depend on the active state."""
+    carrier = HoppingCarrier(crossing(coupling, -200.3), "ground", 300, rng)
+    shares = np.array([1.0, 0.0])
+    for time in np.arange(-199.8, 200, 0.5):
+        branches = [carrier.copy() for _ in shares]
+        later = np.zeros(2)
+        for active, (branch, share) in enumerate(zip(branches, shares)):
+            branch.active = active
+            branch.step(0.5, crossing(coupling, time))
+            later += share * branch.chances
+            later[branch.active] += share * (1 - branch.chances.sum())
+        carrier, shares = branches[0], later
+    assert shares[0] == pytest.approx(-np.expm1(-2 * np.pi * coupling**2 / HBAR / 0.005), rel=0.03)
+
+
+@pytest.mark.parametrize(("speed", "hops"), [(0.2, True), (0.02, False)])
+def test_a_hop_is_paid_for_along_the_coupling_direction_or_bounces(speed, hops, rng):
+    dimer = Holstein(2, 0.03, 0.1)
+    atoms = dimer.atoms(rng)
+    atoms.positions[:, 2] = 0
+    # Only the atoms' motion against each other along z changes the two sites' gap.
+    atoms.set_velocities([[0.01, 0.02, 0.03 + speed], [0.04, 0.05, 0.03 - speed]])
+    charge = SurfaceHopping(VelocityVerlet(atoms, units.fs), dimer, start="ground", seed=0)
+    charge._attempt(1)
+    left = np.sqrt(speed**2 - 2 * 0.03 / MASS) if hops else -speed
+    assert atoms.get_velocities() == pytest.approx(
+        np.array([[0.01, 0.02, 0.03 + left], [0.04, 0.05, 0.03 - left]])
+    )
+    assert (charge.hops, charge.frustrated, charge.carrier.active) == (hops, not hops, hops)
 
 
 def test_a_crossing_with_a_far_site_moves_no_charge(rng):
@@ -143,6 +176,7 @@ def test_another_force_field_is_reported_and_matched_on_request():
 
 SYSTEMS = {
     "degenerate": (lambda: crystal("c1ccccc1", "c1ccccc1"), HamiltonianBuilder, {}),
+    "σ and π": (lambda: crystal("C=C", "C=C"), HamiltonianBuilder, {"orbitals": 3}),
     "polarised": (naphthalene_crystal, EmbeddedBuilder, {}),
     "cut chain": (lambda: polythiophene(4, endless=True), EmbeddedBuilder, {"cut": "auto"}),
 }
@@ -166,7 +200,8 @@ def test_real_molecules_conserve_energy_to_the_integrators_error(name):
         charge = SurfaceHopping(md, builder, seed=0)
         drifts.append(np.ptp(energies_along(md, steps)))
         assert charge.history["populations"].sum(1) == pytest.approx(1)
-    assert drifts[1] < min(0.01, 0.5 * drifts[0])
+    # Any force that is not the energy's slope would leave an error that does not fall with the step.
+    assert drifts[1] < 2e-3 and drifts[0] / drifts[1] == pytest.approx(4, rel=0.05)
 
 
 def test_a_checkpoint_goes_on_as_its_run_did(tmp_path):
@@ -186,7 +221,7 @@ def test_a_checkpoint_goes_on_as_its_run_did(tmp_path):
     again.run(45)
     assert restored._rng.random() == charge._rng.random()
     for name, values in charge.history.items():
-        assert restored.history[name] == pytest.approx(values, abs=5e-3)
+        assert restored.history[name] == pytest.approx(values, abs=2e-4)
 
 
 def test_the_gpu_path_takes_the_cpus_steps():

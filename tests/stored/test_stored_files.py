@@ -13,12 +13,12 @@ from ase.md.nose_hoover_chain import NoseHooverChainNVT
 from ase.md.verlet import VelocityVerlet
 from samples import moved, polythiophene
 
-from ase_orbml import CouplingCalculator, HamiltonianBuilder, OrbitalCalculator
+from ase_orbml import CouplingCalculator, HamiltonianBuilder, HamiltonianOptions, OrbitalCalculator
 from ase_orbml.data.molecules import MoleculeSet
 from ase_orbml.data.pairs import PairSet
 from ase_orbml.hamiltonian.storage import HamiltonianFile, HamiltonianWriter, Record
 from ase_orbml.models.file import ModelFile
-from ase_orbml.transport import ChargeDynamics, SurfaceHopping
+from ase_orbml.transport import ChargeDynamics, EmbeddedBuilder, SurfaceHopping
 
 STORED = Path(__file__).with_name("format1")
 
@@ -134,6 +134,36 @@ def test_a_later_coupling_model_gives_what_it_gave(folder, expected):
     coupling = calculator.get_coupling(a, moved(a, (3.6, 0.5, 0)))
     found = coupling, calculator.get_orbitals(a).energies[0], calculator.get_uncertainty(a)
     np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+@pytest.mark.filterwarnings("ignore::ase_orbml.models.coupling.model.UnfamiliarMoleculeWarning")
+def test_a_described_hamiltonian_is_built_again_from_a_file_and_from_a_checkpoint():
+    """Of format 3 and format 4. Their calibration holds the charges, so no shipped model enters."""
+    expected = np.array([[7.204963, -0.246316], [-0.246316, 7.594371]])
+    with HamiltonianFile(STORED.with_name("format3") / "hamiltonians.h5") as file:
+        assert (file.options.offsets, file.options.scale) == ((0, 0.25), 1.17)
+        assert file[1].to_dense() == pytest.approx(expected, abs=2e-5)
+        options = file.options.replace(model=STORED.with_name("format4") / file.options.model)
+        builder = EmbeddedBuilder(file.atoms(1), options)
+        builder.calibrate(file.calibration())
+        assert builder.build(file.atoms(1)).to_dense() == pytest.approx(expected, abs=2e-5)
+    md = thermostat()
+    builder = EmbeddedBuilder(md.atoms, options)
+    run = ChargeDynamics.restore(STORED.with_name("format4") / "charge.npz", md, builder)
+    assert run.carrier.hamiltonian.to_dense() == pytest.approx(expected, abs=2e-5)
+    assert run.carrier.populations == pytest.approx([0.397201, 0.602799], abs=2e-5)
+
+
+@pytest.mark.parametrize("folder", ["format1", "format2"])
+def test_an_earlier_hamiltonian_file_has_options_and_takes_offsets(folder):
+    with HamiltonianFile(STORED.with_name(folder) / "hamiltonians.h5") as file:
+        assert (file.options.carrier, file.options.electrostatics) == (file.carrier, file.electrostatics)
+        assert (file.options.cutoff, file.options.bonded, file.calibration()) == (7.5, "couple", {})
+        stored = file[0].site_energies
+        own = stored - file.electrostatic_shift(0)
+        h, shift = file.revised(0, HamiltonianOptions(vibrations=False, offsets=[0, 0.1]))
+        assert h.site_energies == pytest.approx(own.mean() + np.array([0, 0.1])) and not shift.any()
+        assert file.revised(0, file.options)[0].site_energies == pytest.approx(stored)
 
 
 def test_a_format_1_hamiltonian_file_can_be_resumed_and_has_no_atoms(tmp_path):
