@@ -12,6 +12,8 @@ from ase_orbml.environment.near_pairs import NearPairs, arm
 
 # Thole's exponential damping, which keeps neighbouring dipoles from running away.
 DAMPING = 0.39
+# Beyond this exponent, it changes nothing that single precision holds.
+UNDAMPED = 20.0
 TOLERANCE = 1e-3
 _MOST_ITERATIONS = 200
 
@@ -105,7 +107,7 @@ def _pair_terms(pairs: NearPairs, wrapped: np.ndarray, cutoff: float, sizes: np.
             r = np.sqrt(x * x + y * y + z * z)
             if r < cutoff:
                 reach = DAMPING * r**3 / (sizes[i] * sizes[pairs.partners[row]])
-                damped = np.exp(-min(reach, 50))
+                damped = np.exp(-reach) if reach < UNDAMPED else 0.0
                 gaussian = 2 * sharpness / np.sqrt(np.pi) * np.exp(-((sharpness * r) ** 2))
                 first = (math.erfc(sharpness * r) / r + gaussian) / r**2
                 second = (3 * first + 2 * sharpness**2 * gaussian) / r**2
@@ -168,7 +170,7 @@ def _remove_own(
                     cubed += (whole[j, axis] - whole[i, axis]) ** 2
                 cubed *= np.sqrt(cubed)
                 reach = DAMPING * cubed / (sizes[i] * sizes[j])
-                factor = (1 - np.exp(-reach) if reach < 30 else 1.0) / cubed
+                factor = (1 - np.exp(-reach) if reach < UNDAMPED else 1.0) / cubed
                 for axis in range(3):
                     pull = factor * (whole[j, axis] - whole[i, axis])
                     out[j, 0] -= pull * dipoles[i, axis]

@@ -4,22 +4,16 @@ A self-consistent solution for every site would cost a solve each. So the frozen
 frame, and each site's cloud is a local sum, scaled to the full solution for one site of its species.
 """
 
-from itertools import product
-
 import numpy as np
-from scipy.spatial import KDTree
 
-from ase_orbml.environment.dipoles import DAMPING, InducedDipoles
+from ase_orbml.environment.clouds import cloud_strengths
+from ase_orbml.environment.dipoles import InducedDipoles
 from ase_orbml.environment.ewald import COULOMB, CoulombSum
 from ase_orbml.environment.medium import Medium
 from ase_orbml.hamiltonian.series import group_means
 
 # Å. A full solution keeps the carrier this far from its images.
 WIDTH = 30.0
-# Å. The local sum reaches this far beyond a site's charge, and hands over to a continuum in its last stretch.
-_REACH, _FADE = 9.0, 3.0
-# Of a carrier. Atoms with less are left out of the local sum.
-_FAINT = 2e-3
 # Å. How far molecules are shaken to see how much of a fluctuation survives the screening.
 _SHAKE = 0.1
 
@@ -78,37 +72,7 @@ class Polarization:
 
     def _local_energies(self, whole: np.ndarray, lattice: np.ndarray) -> np.ndarray:
         """(sites,) in proportion to the energies, from induced dipoles that do not feel each other."""
-        medium = self.medium
-        charged = np.flatnonzero((medium.site >= 0) & (abs(self.cloud) > _FAINT))
-        charged = charged[np.argsort(medium.site[charged], kind="stable")]
-        members = np.split(charged, np.cumsum(np.bincount(medium.site[charged]))[:-1])
-        centres = np.array(
-            [abs(self.cloud[own]) @ whole[own] / abs(self.cloud[own]).sum() for own in members]
-        )
-        radii = _REACH + np.array(
-            [np.linalg.norm(whole[o] - c, axis=1).max() for o, c in zip(members, centres)]
-        )
-        homes = np.floor(centres @ np.linalg.pinv(lattice)) @ lattice if len(lattice) else 0 * centres
-        atoms, places = _with_halo(whole, lattice, radii.max())
-        tree = KDTree(places)
-        density = medium.polarizabilities.sum() / abs(np.linalg.det(lattice)) if len(lattice) == 3 else 0
-        energies = 4 * np.pi * density / (radii - _FADE / 2)
-        for site, own in enumerate(members):
-            near = np.array(tree.query_ball_point(centres[site] - homes[site], radii[site]), int)
-            others, at = atoms[near], places[near] + homes[site]
-            outside = (medium.site[others] != site) | (abs(at - whole[others]).max(1) > 1e-3)
-            others, at = others[outside], at[outside] - centres[site]
-            sources = whole[own] - centres[site]
-            squared = np.square(at).sum(1)
-            cubed = (squared[:, None] + np.square(sources).sum(1) - 2 * at @ sources.T) ** 1.5
-            sizes = np.sqrt(np.outer(medium.polarizabilities[others], medium.polarizabilities[own]))
-            pulls = -np.expm1(-DAMPING * cubed / sizes) / cubed * (self.cloud[own] / self.cloud[own].sum())
-            fields = at * pulls.sum(1, keepdims=True) - pulls @ sources
-            weights = (
-                np.clip((radii[site] - np.sqrt(squared)) / _FADE, 0, 1) * medium.polarizabilities[others]
-            )
-            energies[site] += weights @ np.square(fields).sum(1)
-        return energies**self.saturation
+        return cloud_strengths(self.medium, self.cloud, whole, lattice) ** self.saturation
 
 
 def per_site(medium: Medium, values: np.ndarray) -> np.ndarray:
@@ -119,19 +83,3 @@ def per_site(medium: Medium, values: np.ndarray) -> np.ndarray:
 def _screening(dipoles: InducedDipoles, cloud: np.ndarray) -> np.ndarray:
     induced = dipoles.induced_by(dipoles.field_of(dipoles.medium.charges))
     return COULOMB * per_site(dipoles.medium, cloud * dipoles.potential_of(induced))
-
-
-def _with_halo(positions: np.ndarray, lattice: np.ndarray, margin: float) -> tuple[np.ndarray, np.ndarray]:
-    """The atoms, and the places of their images within `margin` of the cell."""
-    if not len(lattice):
-        return np.arange(len(positions)), positions
-    dual = np.linalg.pinv(lattice)
-    wrapped = positions - np.floor(positions @ dual) @ lattice
-    fractions = wrapped @ dual
-    reach = margin * np.linalg.norm(dual, axis=0)
-    atoms, places = [], []
-    for shift in product(*(range(-span, span + 1) for span in np.ceil(reach).astype(int))):
-        inside = np.flatnonzero((abs(fractions + shift - 0.5) < 0.5 + reach).all(1))
-        atoms.append(inside)
-        places.append(wrapped[inside] + shift @ lattice)
-    return np.concatenate(atoms), np.concatenate(places)

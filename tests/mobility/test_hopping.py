@@ -10,6 +10,7 @@ from scipy.special import softmax
 from ase_orbml.transport import marcus_mobility
 from ase_orbml.transport.mobility.disorder import Disorder, Sample, Snapshot, fluctuation_time
 from ase_orbml.transport.mobility.localization import localization_mobility
+from ase_orbml.transport.mobility.master import Network
 from ase_orbml.transport.mobility.patchwork import patchwork
 from ase_orbml.transport.mobility.rates import Rates
 
@@ -63,6 +64,21 @@ def test_the_master_equation_agrees_with_kinetic_monte_carlo_at_low_and_high_fie
         drifts.append(0.1 * sign * moved[:, 0].mean() / time / 0.01)
     high = marcus_mobility(h, reorganization_energy=0.2, field=1e6).along("a")
     assert high == pytest.approx(np.mean(drifts), rel=0.04) and high > 1.2 * low.along("a")
+
+
+@pytest.mark.parametrize("disorder", [0.01, 0.15, 0.3])
+def test_the_iterations_solve_networks_of_any_disorder(disorder, rng):
+    """Against a dense least-squares solution, and a weak field against that."""
+    h = cube(7, disorder, rng)
+    network = Network(h, Rates(h.couplings, np.full(len(h.couplings), 0.2), 0, 300, False))
+    roots = np.sqrt(network.fluxes)[:, None]
+    steps = roots * (np.eye(343)[h.pairs[:, 1]] - np.eye(343)[h.pairs[:, 0]])
+    steps /= np.linalg.norm(steps, axis=0)
+    hops = roots * h.vectors - steps @ np.linalg.lstsq(steps, roots * h.vectors)[0]
+    expected = np.square(hops).sum(0)
+    assert network.diffusion.diagonal() == pytest.approx(expected, rel=1e-3, abs=0)
+    drift = network.velocity(np.array([1e-6, 0, 0]))[0]
+    assert drift * KT / 1e-6 == pytest.approx(expected[0], rel=1e-2, abs=0)
 
 
 def test_tunnelling_rates_obey_detailed_balance_and_lift_the_inverted_region():

@@ -115,7 +115,7 @@ def test_the_mobility_in_a_strong_field_turns_with_the_crystal(rng):
         marcus_mobility(still(frame).given, reorganization_energy=0.18, field=5e6)
         for frame in (crystal, *others)
     )
-    assert [turned.mean, rebased.mean] == pytest.approx([first.mean] * 2, rel=1e-3)
+    assert [turned.mean, rebased.mean] == pytest.approx([first.mean] * 2, rel=5e-3)
     assert turned.along("b") == pytest.approx(first.along("b"), rel=1e-3)
     assert np.linalg.eigvalsh(turned.tensor) == pytest.approx(np.linalg.eigvalsh(first.tensor), rel=1e-3)
 

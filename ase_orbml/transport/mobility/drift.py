@@ -11,7 +11,8 @@ from ase_orbml.transport.mobility.master import Network
 _EV_PER_ANGSTROM = 1e-8  # in one V/cm
 # Of Lebedev's rules, from 6 to 590 directions. A large film needs the first two, and a crystal more.
 _ORDERS = (3, 5, 11, 17, 29, 41)
-_CONVERGED = 0.01
+# Between two rules. The finer one is several times closer.
+_CONVERGED = 0.04
 
 
 class Drift:

@@ -3,11 +3,13 @@
 A node is a molecule, whose orbitals stay in equilibrium with each other.
 """
 
+from functools import partial
+
 import numpy as np
 from ase import units
-from scipy.sparse import csr_matrix, diags
-from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import cg, spsolve
+from scipy.sparse import csr_matrix, diags, triu
+from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+from scipy.sparse.linalg import LinearOperator, cg, gmres, splu
 from scipy.special import softmax
 
 from ase_orbml.hamiltonian.result import Hamiltonian
@@ -17,6 +19,12 @@ from ase_orbml.transport.mobility.rates import Rates
 MOST_MOLECULES_IN_A_FIELD = 50_000
 # A link that is this much slower than the fastest at both its ends is lost in rounding.
 _NEGLIGIBLE = 1e-13
+# Of the hops out of a molecule.
+_RARE = 0.01
+# Of a molecule's own flux.
+_BALANCED = 1e-6
+# For each molecule across the cell. That solves a network of like links, and others need `_backbone`.
+_PLAIN_ITERATIONS = 20
 
 
 class Network:
@@ -84,13 +92,39 @@ class Network:
         matrix = diags(scale) @ laplacian @ diags(scale) + diags(np.full(len(scale), 1e-14))
         pulls = -scale[:, None] * (difference.T @ (conductances[:, None] * vectors))
         shifts = np.zeros(pulls.shape)
-        for axis in range(3):
-            shifts[:, axis], unfinished = cg(matrix, pulls[:, axis], rtol=0, atol=1e-10, maxiter=100_000)
+        solve = partial(cg, matrix, rtol=0, atol=1e-10)
+        across = round(len(scale) ** (1 / 3))
+        backbone = None
+        for axis, pull in enumerate(pulls.T):
+            if backbone is None:
+                shifts[:, axis], unfinished = solve(pull, maxiter=_PLAIN_ITERATIONS * across)
+                backbone = _backbone(laplacian, scale) if unfinished else None
+            if backbone is not None:
+                shifts[:, axis], unfinished = solve(pull, shifts[:, axis], maxiter=100_000, M=backbone)
             if unfinished:
                 raise ValueError(
                     "the master equation did not converge: the rates span too many orders of magnitude"
                 )
         return vectors + difference @ (scale[:, None] * shifts)
+
+
+def _backbone(laplacian: csr_matrix, scale: np.ndarray) -> LinearOperator:
+    """Solves the scaled network of the strongest links that close no loop, whose factors have no fill."""
+    links = triu(-laplacian, 1).tocsr()
+    links.eliminate_zeros()
+    lengths = links.copy()
+    lengths.data = 1 + np.log(links.data.max()) - np.log(links.data)
+    tree = links.multiply(minimum_spanning_tree(lengths) > 0)
+    tree = tree + tree.T
+    kept = diags(np.asarray(tree.sum(1)).ravel()) - tree
+    scaled = diags(scale) @ kept @ diags(scale) + diags(np.full(len(scale), 1e-12))
+    return _inverse(scaled)
+
+
+def _inverse(matrix: csr_matrix) -> LinearOperator:
+    """Of a matrix whose diagonal dominates, so that it needs no pivots."""
+    factors = splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    return LinearOperator(matrix.shape, factors.solve, dtype=float)
 
 
 def check_field_size(molecules: int) -> None:
@@ -111,8 +145,14 @@ def _steady_state(rates: csr_matrix, equilibrium: np.ndarray) -> np.ndarray:
     pinned[cluster[busiest_last]] = busiest_last
     free = np.ones(len(escapes))
     free[pinned] = 0
-    outflow = spsolve((diags(np.ones(len(free))) - diags(free) @ branching).tocsc(), 1 - free)
-    populations = np.atleast_1d(outflow) / escapes
+    balance = (diags(np.ones(len(free))) - diags(free) @ branching).tocsr()
+    # Without its rare hops the matrix has far sparser factors, which nearly solve it.
+    common = _inverse(balance.multiply(abs(balance) > _RARE))
+    outflow, _ = gmres(balance, 1 - free, M=common, rtol=1e-13, restart=100, maxiter=3)
+    # In a cold film the current passes through molecules whose flux is lost beside the largest.
+    if (abs(balance @ outflow - (1 - free)) > _BALANCED * outflow).any():
+        outflow = _inverse(balance) @ (1 - free)
+    populations = outflow / escapes
     return (
         populations / np.bincount(cluster, populations)[cluster] * np.bincount(cluster, equilibrium)[cluster]
     )
