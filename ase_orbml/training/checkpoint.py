@@ -18,10 +18,11 @@ class Checkpoint:
     """`run` identifies the data and options, so that one run never continues another. No folder, no file."""
 
     def __init__(self, folder: Path | None, run: str) -> None:
+        self.path = folder
         self._saved = Progress(folder, fingerprint(run))
 
     def save(self, tensors: Mapping[str, Tensor], counters: dict[str, Any]) -> None:
-        if self._saved.folder is not None:
+        if self.path is not None:
             arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
             self._saved.write(_PIECE, {**arrays, _COUNTERS: json.dumps(counters)})
 
@@ -29,7 +30,7 @@ class Checkpoint:
         """Overwrite both in place with what was saved, if anything was."""
         if self._saved.of_other_jobs():
             raise ValueError(
-                f"{self._saved.folder} belongs to a run with other data or options: repeat that run's "
+                f"{self.path} belongs to a run with other data or options: repeat that run's "
                 "command, or delete the folder to start again"
             )
         if _PIECE not in self._saved:
