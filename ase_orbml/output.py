@@ -28,6 +28,7 @@ class _Run:
 
     inputs: list[PathLike]
     claims: ExitStack
+    is_command: bool
     replaced: list[PathLike] = field(default_factory=list)
     claimed: set[str] = field(default_factory=set)
     clean_ups: list[Callable[[], None]] = field(default_factory=list)
@@ -47,7 +48,7 @@ def run_scope(inputs: Sequence[PathLike] = (), outputs: Sequence[PathLike] = ())
         yield
         return
     with ExitStack() as claims:
-        run = _Run(list(inputs), claims)
+        run = _Run(list(inputs), claims, is_command=bool(outputs))
         claims.callback(_run.reset, _run.set(run))
         for number, output in enumerate(outputs):
             _check_not_input(output)
@@ -90,7 +91,7 @@ def check_new(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = ()) 
         return
     if not overwrite:
         raise ValueError(f"{path} exists: pass --overwrite to replace it")
-    if run:
+    if run and run.is_command:
         _watch_reads()
         run.replaced.append(path)
 

@@ -25,6 +25,9 @@ def earlier_options(
     version: int, stored: Mapping[str, Any], carrier: str, electrostatics: bool
 ) -> HamiltonianOptions:
     """`stored` is the settings of format 1, or the options of format 2."""
+    if version == 1 and not all(name in stored for name in ALWAYS_RECORDED):
+        # These are not the command's settings but a caller's, whose words may mean anything.
+        stored = {}
     known = {name: stored[name] for name in _OF_THE_SITES if stored.get(name) is not None}
     # "refuse" wrote a file only if no sites were bonded.
     known["bonded"] = "omit" if stored.get("bonded") == "omit" else "couple"

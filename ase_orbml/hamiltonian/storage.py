@@ -14,13 +14,7 @@ from ase import Atoms
 from ase_orbml import __version__
 from ase_orbml.hamiltonian.journal import JournaledFile
 from ase_orbml.hamiltonian.migration import earlier_options, revised_without_atoms
-from ase_orbml.hamiltonian.options import (
-    ENVIRONMENT,
-    HamiltonianOptions,
-    check_model,
-    chosen_options,
-    difference,
-)
+from ase_orbml.hamiltonian.options import HamiltonianOptions
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.output import PathLike, check_unclaimed, replacing
 
@@ -194,49 +188,12 @@ class HamiltonianFile:
         """
         return _read_arrays(self._data.get("calibration", {}))
 
-    def options_for(self, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> HamiltonianOptions:
-        """The options of a job that goes on from this file, as if it were given the frames.
-
-        The file decides the sites, their couplings, the charges and the offsets. How the environment is
-        treated is the job's choice.
-
-        Args:
-            given: the user's options, by name.
-            defaults: the job's.
-
-        Raises:
-            ValueError: one of `given` contradicts the file, or the file's model is not at hand.
-        """
-        given = {name: value for name, value in given.items() if value is not None}
-        of_sites = [name for name in self.options if name not in ENVIRONMENT]
-        kept = {name: self.options[name] for name in (*of_sites, "offsets")}
-        unchanged = chosen_options(None, kept, defaults)
-        if given.get("electrostatics", defaults.get("electrostatics")):
-            kept["charges"] = self.options.charges
-        options = chosen_options(None, kept | given, defaults)
-        for name in of_sites:
-            if other := difference(unchanged, options, [name]):
-                raise ValueError(f"--{name.replace('_', '-')} cannot change {self.path}, which has {other}")
-        if self.options.model:
-            self._check_model(options)
-        if given.get("electrostatics") and not (self.has_atoms or self.electrostatics):
-            raise ValueError(f"{self.path} was written without --electrostatics, and holds no atoms")
-        return options
-
-    def _check_model(self, options: HamiltonianOptions) -> None:
-        if options.model == self.options.model and not os.path.isfile(options.model):
-            raise ValueError(f"{self.path} was written with a model of your own: name it with --model")
-        try:
-            check_model(self.options, str(self.calibration().get("model", "")), options)
-        except ValueError as error:
-            raise ValueError(f"cannot use {self.path}: {error}") from None
-
     def revised(self, index: int, options: HamiltonianOptions) -> tuple[Hamiltonian, np.ndarray]:
         """For a file without atoms, which no builder can redo: a Hamiltonian and its shift.
 
         Args:
             index: the frame's number.
-            options: from `options_for`. Their `electrostatics`, `vibrations` and `offsets` are applied.
+            options: their `electrostatics`, `vibrations` and `offsets` are applied.
         """
         return revised_without_atoms(self[index], self.electrostatic_shift(index), self.formulas, options)
 

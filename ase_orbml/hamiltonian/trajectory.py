@@ -15,8 +15,7 @@ import numpy as np
 from ase import Atoms
 
 from ase_orbml.cluster import parallel_map
-from ase_orbml.hamiltonian.migration import ALWAYS_RECORDED
-from ase_orbml.hamiltonian.options import check_model, difference
+from ase_orbml.hamiltonian.continuing import take_over
 from ase_orbml.hamiltonian.storage import HamiltonianWriter, Layout, Record
 from ase_orbml.output import PathLike, check_new, run_scope
 
@@ -91,7 +90,7 @@ def write_hamiltonians(
     with writer:
         if resuming:
             try:
-                _take_over(writer, builder, last, settings)
+                _check_same_run(writer, builder, last, settings)
             except ValueError as error:
                 raise ValueError(f"cannot resume {writer.path}: {error}") from error
             last = _skip_finished(writer, chain([last], numbered))
@@ -127,27 +126,12 @@ def _checksum(frame: Atoms) -> int:
     return zlib.crc32(np.rint(1e3 * np.r_[frame.positions, frame.cell.array] + 0.123).astype("<i8").tobytes())
 
 
-def _take_over(
+def _check_same_run(
     writer: HamiltonianWriter, builder: "HamiltonianBuilder", first: Numbered, settings: Mapping[str, Any]
 ) -> None:
-    """Give the builder the file's calibration, if it is the same run's."""
-    calibration = writer.calibration()
-    if other := difference(
-        writer.options, builder.options, writer.options if calibration else ALWAYS_RECORDED
-    ):
-        raise ValueError(f"it was written with {other}")
-    for name in sorted({*settings, *writer.settings}):
-        # An option that only one side spells out is at its default there.
-        is_comparable = name not in writer.options or (name in settings and name in writer.settings)
-        if is_comparable and settings.get(name) != writer.settings.get(name):
-            raise ValueError(
-                f"it was written with {name}={writer.settings.get(name)!r}, not {settings.get(name)!r}"
-            )
     if writer.checksum(0) != _checksum(first[1]):
         raise ValueError("its first frame is not this trajectory's")
-    if calibration:
-        check_model(writer.options, str(calibration["model"]), builder.options)
-        builder.calibrate(calibration)
+    take_over(writer, builder, settings)
     record = _record(builder, first)
     stored, built = (
         np.r_[h.site_energies, np.linalg.norm(h.couplings)] for h in (writer[0], record.hamiltonian)

@@ -12,6 +12,7 @@ from ase import Atoms
 
 from ase_orbml.environment.embedded import EmbeddedBuilder
 from ase_orbml.environment.terms import SiteTerm
+from ase_orbml.hamiltonian.continuing import job_options
 from ase_orbml.hamiltonian.options import FOR_MOBILITIES, HamiltonianOptions, chosen_options
 from ase_orbml.hamiltonian.storage import HamiltonianFile, is_hamiltonian_file
 from ase_orbml.output import run_scope
@@ -97,10 +98,9 @@ def charge_mobility(
         check_conditions(*point, outer_reorganization_energy or 0.0)
     _check_ranges(reorganization_energy, fluctuation_time)
     how = Treatment(material, static, temperature, checkpoint, progress)
-    make_builder = partial(EmbeddedBuilder, device=device, terms=tuple(terms))
 
     with ExitStack() as files:
-        matter = _read(source, frames, options, keywords, make_builder, how, files)
+        matter = _read(source, frames, options, keywords, device, tuple(terms), how, files)
         # All that can be refused is, before minutes are spent on the frames.
         hops = theory != "localization" or scans
         energies, doubts = _reorganization_energies(matter, reorganization_energy) if hops else ([], [])
@@ -165,7 +165,8 @@ def _read(
     frames: str,
     options: HamiltonianOptions | None,
     keywords: Mapping[str, Any],
-    make_builder: partial[EmbeddedBuilder],
+    device: str,
+    terms: Sequence[SiteTerm],
     how: Treatment,
     files: ExitStack,
 ) -> Material:
@@ -173,10 +174,8 @@ def _read(
     if is_path and is_hamiltonian_file(source):
         file = files.enter_context(HamiltonianFile(source))
         rows = range(len(file))[parse_frames(frames)]
-        options = file.options_for({**(options or {}), **keywords}, {} if options else FOR_MOBILITIES)
-        added = {term.name for term in make_builder.keywords["terms"]}
-        if lacking := set(file.calibration().get("added_terms", np.array([])).tolist()) - added:
-            raise ValueError(f"{source} was written with the term {lacking.pop()!r}: give it again as terms=")
+        given = {**(options or {}), **keywords}
+        options = job_options(file, given, {} if options else FOR_MOBILITIES, [term.name for term in terms])
         if not file.has_atoms:
             return from_stored(file, rows, options)
         source = map(file.atoms, rows)
@@ -184,7 +183,8 @@ def _read(
         options = chosen_options(options, keywords, FOR_MOBILITIES)
         source = read_frames(source, frames=frames) if is_path else source
     series = [source] if isinstance(source, Atoms) else source
-    return from_frames(series, partial(make_builder, options=options), options.cutoff, how)
+    make_builder = partial(EmbeddedBuilder, options=options, device=device, terms=terms)
+    return from_frames(series, make_builder, options.cutoff, how)
 
 
 def _reorganization_energies(material: Material, given: Any) -> tuple[list[float], list[str]]:
