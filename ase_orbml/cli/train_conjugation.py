@@ -1,11 +1,12 @@
 """orbml train conjugation"""
 
+import shutil
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
 from ase_orbml.cli.options import add_output
-from ase_orbml.output import after_the_outputs, check_new
+from ase_orbml.output import check_new
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,5 +30,5 @@ def run(args: Namespace) -> None:
     checkpoint = Path(f"{args.output}.checkpoint")
     model = train(recipe, checkpoint=checkpoint, device=args.device, progress=True)
     model.to_file().write(args.output)
-    after_the_outputs(checkpoint.rmdir)
+    shutil.rmtree(checkpoint)
     print(f"Wrote {args.output}, with {'; '.join(map(str, model.offered))}")

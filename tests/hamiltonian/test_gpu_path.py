@@ -3,6 +3,8 @@
 The interpreter is slow, so the molecules are tiny.
 """
 
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -83,3 +85,12 @@ def test_bad_cells_are_forgotten_in_whatever_order_they_are_found_out(read, monk
         with pytest.raises(ValueError, match="broken"):
             builder.build(positions)
     np.testing.assert_array_equal(builder.build(positions).numpy().cell, frame.cell)
+
+
+def test_a_capture_keeps_out_other_captures_and_the_garbage_collector():
+    from ase_orbml.kernels.gpu.engine import _CAPTURING, undisturbed
+
+    with pytest.raises(KeyError), undisturbed():
+        assert _CAPTURING.locked() and not gc.isenabled()
+        raise KeyError
+    assert gc.isenabled() and not _CAPTURING.locked()

@@ -1,5 +1,7 @@
 """Drives the Triton kernels over one trajectory: a step is one CUDA graph, which the host does not await."""
 
+import gc
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -21,6 +23,7 @@ FIRST_CAPACITY = 32
 # Warps that share the pairs. A prime, so that none meets only the sites' unused rows.
 PAIR_PROGRAMS = 40009
 MOST_UNCHECKED = 8
+_CAPTURING = threading.Lock()
 
 
 @dataclass(eq=False)
@@ -236,9 +239,10 @@ class GpuEngine:
                 self._launch(step, listed)
                 if self._on_gpu and self.system.topology is not None:
                     step.graph = torch.cuda.CUDAGraph()
-                    with torch.cuda.graph(
+                    capture = torch.cuda.graph(
                         step.graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"
-                    ):
+                    )
+                    with undisturbed(), capture:
                         self._launch(step, listed)
             status = torch.empty(8, dtype=torch.int64, pin_memory=self._on_gpu).copy_(
                 step.status, non_blocking=True
@@ -334,6 +338,19 @@ class GpuEngine:
             self._launch_pairs(result.arena, False)
         result.status = result.arena["status"].cpu()
         return self._checked(result)
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """A process captures one graph at a time. A collection in the middle could free another, and spoil it."""
+    with _CAPTURING:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 def _warps(blocks: dict[str, int]) -> int:
