@@ -170,6 +170,7 @@ def test_a_given_parameter_selects_no_theory():
     assert "Transient localisation needs disorder that moves" in " ".join(result.reasons)
 
 
-def test_molecules_that_do_not_touch_are_no_crystal(no_run):
-    gas = Atoms(naphthalene_crystal()[:18], cell=[30, 30, 30], pbc=True)
-    assert charge_mobility(gas, electrostatics=False).mobility.mean == 0
+@pytest.mark.parametrize("molecules", [1, 2])
+def test_a_cluster_in_a_box_is_no_crystal(molecules, no_run):
+    cluster = Atoms(naphthalene_crystal()[: 18 * molecules], cell=[30, 30, 30], pbc=True)
+    assert charge_mobility(cluster, electrostatics=False).mobility.mean == 0

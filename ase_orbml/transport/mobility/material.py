@@ -12,7 +12,7 @@ from ase import Atoms
 from tqdm import tqdm
 
 from ase_orbml.environment.embedded import EmbeddedBuilder
-from ase_orbml.hamiltonian.options import CUTOFF, HamiltonianOptions, names_atoms
+from ase_orbml.hamiltonian.options import HamiltonianOptions, names_atoms
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.hamiltonian.storage import HamiltonianFile
 from ase_orbml.md.thermal import thermal_frames, thermal_supercell, whole_crystal
@@ -67,7 +67,7 @@ class Material:
 
 
 def from_frames(
-    frames: Iterable[Atoms], make_builder: Callable[[Atoms], EmbeddedBuilder], cutoff: float, how: Treatment
+    frames: Iterable[Atoms], make_builder: Callable[[Atoms], EmbeddedBuilder], how: Treatment
 ) -> Material:
     """A lone crystal is shaken, unless it is to be `static`."""
     frames = iter(frames)
@@ -76,7 +76,7 @@ def from_frames(
         raise ValueError("there are no frames")
     check_periodic(head[0])
     # However much vacuum a layer was given, it is the same layer.
-    vacuum = vacuum_axes(head[0], max(cutoff, CUTOFF))
+    vacuum = vacuum_axes(head[0])
     first = opened(head[0], vacuum)
     later: Iterable[Atoms] = (opened(frame, vacuum) for frame in chain(head, frames))
     builder = make_builder(first)

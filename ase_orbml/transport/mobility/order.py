@@ -4,6 +4,7 @@ import numpy as np
 from ase import Atoms
 from ase.geometry import complete_cell
 
+from ase_orbml.hamiltonian.options import CUTOFF
 from ase_orbml.structure.molecules import whole_positions
 from ase_orbml.structure.periodic import cell_heights, close_pairs, reduced_lattice
 from ase_orbml.structure.topology import Topology
@@ -16,10 +17,10 @@ _SAME_DISTANCE = 0.04
 _CONTACT = 4.5
 
 
-def vacuum_axes(frame: Atoms, reach: float) -> np.ndarray:
-    """(3,) the periodic axes that an empty slab wider than `reach` divides, unless that is all of them."""
-    divided = frame.pbc & (_widest_gaps(frame)[0] > reach)
-    return divided if (frame.pbc & ~divided).any() else np.zeros(3, bool)
+def vacuum_axes(frame: Atoms) -> np.ndarray:
+    """(3,) the periodic axes that vacuum divides, unless that is all of them."""
+    filled = _filled_axes(frame)
+    return frame.pbc & ~filled & filled.any()
 
 
 def opened(frame: Atoms, axes: np.ndarray) -> Atoms:
@@ -37,7 +38,7 @@ def opened(frame: Atoms, axes: np.ndarray) -> Atoms:
 
 def is_crystal(frame: Atoms, topology: Topology) -> bool:
     """Whether it is a solid or a layer whose sites touch, and have few kinds of surroundings."""
-    if frame.pbc.sum() < 2:
+    if _filled_axes(frame).sum() < 2:
         return False
     contacts = _contacts(frame, topology)
     kinds = 0
@@ -53,10 +54,16 @@ def is_crystal(frame: Atoms, topology: Topology) -> bool:
     return count <= _MOST_SURROUNDINGS or kinds <= min(_MOST_SURROUNDINGS, count / 2)
 
 
+def _filled_axes(frame: Atoms) -> np.ndarray:
+    """(3,) the periodic axes along which heavy atoms stay within the range of the couplings."""
+    return frame.pbc & (_widest_gaps(frame)[0] <= CUTOFF)
+
+
 def _widest_gaps(frame: Atoms) -> tuple[np.ndarray, np.ndarray]:
-    """(3,) the widest empty slab across each axis in Å, and (3,) the fractional coordinate of its middle."""
+    """(3,) the widest slab without heavy atoms across each axis in Å, and (3,) its middle as a fraction."""
     cell = complete_cell(frame.cell.array * frame.pbc[:, None])
-    fractions = np.sort(frame.positions @ np.linalg.inv(cell) % 1, 0)
+    heavy = frame.numbers >= min(2, frame.numbers.max())
+    fractions = np.sort(frame.positions[heavy] @ np.linalg.inv(cell) % 1, 0)
     gaps = np.diff(fractions, axis=0, append=fractions[:1] + 1)
     widest = gaps.argmax(0), range(3)
     return gaps[widest] * cell_heights(cell), fractions[widest] + gaps[widest] / 2

@@ -184,7 +184,7 @@ def _read(
         source = read_frames(source, frames=frames) if is_path else source
     series = [source] if isinstance(source, Atoms) else source
     make_builder = partial(EmbeddedBuilder, options=options, device=device, terms=terms)
-    return from_frames(series, make_builder, options.cutoff, how)
+    return from_frames(series, make_builder, how)
 
 
 def _reorganization_energies(material: Material, given: Any) -> tuple[list[float], list[str]]:
