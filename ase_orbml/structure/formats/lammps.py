@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
-from ase import Atoms
+from ase import Atoms, units
 
 from ase_orbml.structure.bonding.declared import declare_bonds
 from ase_orbml.structure.formats.text import Block, FormatError, Frames, Lines
@@ -15,6 +15,15 @@ _NO_ELEMENT = (
     "has the {} {}, whose element is unknown. Rather than read the types as hydrogen, helium and so on, "
     "name the elements in the order of their types, as in --elements C,H, or give --topology"
 )
+# By LAMMPS's style of units: its length in Å, its time in ps and its mass in u. Charges are in e in each.
+_UNITS = {
+    "real": (1.0, 1e-3, 1.0),
+    "metal": (1.0, 1.0, 1.0),
+    "electron": (units.Bohr, 1e-3, 1.0),
+    "nano": (10.0, 1e3, 1e-21 * units.kg),
+    # Reduced units, like none, leave the lengths to be Å and tell no time.
+    "lj": (1.0, np.nan, 1.0),
+}
 _STYLES = {
     "atomic": "id type x y z",
     "charge": "id type q x y z",
@@ -25,6 +34,8 @@ _STYLES = {
 
 def read_dump(lines: Lines, declared: Mapping[str, int]) -> Frames:
     count, box, in_frame = 0, None, False
+    # Only the first frame names the units.
+    scales, time = _UNITS["lj"], np.nan
     for line in lines:
         words, here = line.split(), Block([line], [lines.number])
         if not words:
@@ -39,9 +50,17 @@ def read_dump(lines: Lines, declared: Mapping[str, int]) -> Frames:
                 raise here.error(0, "has unknown boundary flags")
             box = words[3:], lines.take(3)
         elif words[:2] == ["ITEM:", "ATOMS"] and count and box:
-            yield partial(_dump_frame, here, lines.take(count), *box, declared)
-            count, box, in_frame = 0, None, False
-        elif words in (["ITEM:", "TIMESTEP"], ["ITEM:", "TIME"], ["ITEM:", "UNITS"]):
+            yield partial(_dump_frame, here, lines.take(count), *box, declared, scales, time)
+            count, box, in_frame, time = 0, None, False, np.nan
+        elif words == ["ITEM:", "UNITS"]:
+            style = lines.take(1)
+            if style.lines[0].strip() not in _UNITS:
+                raise style.error(0, "names units that are not for atoms: run with units real or metal")
+            scales = _UNITS[style.lines[0].strip()]
+        elif words == ["ITEM:", "TIME"]:
+            clock = lines.take(1)
+            time = clock.parse([clock.lines[0].strip()])[0]
+        elif words == ["ITEM:", "TIMESTEP"]:
             lines.take(1)
         else:
             raise here.error(0, "is not the ITEM that a LAMMPS dump has here")
@@ -89,7 +108,16 @@ def read_data(lines: Lines, declared: Mapping[str, int]) -> Frames:
     yield partial(_data_frame, blocks, style, _data_cell(header), labels, declared)
 
 
-def _dump_frame(item: Block, body: Block, flags: list[str], box: Block, declared: Mapping[str, int]) -> Atoms:
+def _dump_frame(
+    item: Block,
+    body: Block,
+    flags: list[str],
+    box: Block,
+    declared: Mapping[str, int],
+    scales: tuple[float, float, float],
+    time: float,
+) -> Atoms:
+    length, duration, mass = scales
     names = item.lines[0].split()[2:]
     suffix = next((s for s in ("", "u", "s", "su") if {f"x{s}", f"y{s}", f"z{s}"} <= set(names)), None)
     if suffix is None:
@@ -101,15 +129,25 @@ def _dump_frame(item: Block, body: Block, flags: list[str], box: Block, declared
         raise item.error(0, "names no type, typelabel, element or mass column (give --topology)")
     # Dumps from before 2010 have no boundary flags.
     pbc = [flag == "pp" for flag in flags[-3:]] if len(flags) >= 3 and flags[-1] != "yz" else True
-    numbers = _elements(body, columns, np.zeros((0, 2), int), declared)
-    atoms = Atoms(numbers, origin + positions @ cell if "s" in suffix else positions, cell=cell, pbc=pbc)
+    numbers = _elements(body, columns, np.zeros((0, 2), int), declared, mass)
+    positions = origin + positions @ cell if "s" in suffix else positions
+    atoms = Atoms(numbers, length * positions, cell=length * cell, pbc=pbc)
+    if np.isfinite(duration * time):
+        atoms.info["time_ps"] = float(duration * time)
     return _in_order_of_ids(atoms, body, columns)
 
 
 def _elements(
-    body: Block, columns: Mapping[str, Sequence[str]], bonds: np.ndarray, declared: Mapping[str, int]
+    body: Block,
+    columns: Mapping[str, Sequence[str]],
+    bonds: np.ndarray,
+    declared: Mapping[str, int],
+    mass: float = 1.0,
 ) -> np.ndarray:
-    """By the user's word, or else by the element column, the mass or the type's label, in that order."""
+    """By the user's word, or else by the element column, the mass or the type's label, in that order.
+
+    `mass` is the file's unit, in u.
+    """
 
     def overlaid(numbers: np.ndarray, name: str, guess: Callable[[str], int | None]) -> np.ndarray:
         if name not in columns:
@@ -122,8 +160,12 @@ def _elements(
     for name in ("type", "typelabel"):
         numbers = overlaid(numbers, name, element_of_type)
     if "mass" in columns:
-        numbers = numbers_from_masses(body.parse(columns["mass"]), bonds, numbers)
-    numbers = overlaid(numbers, "element", element_of_symbol)
+        numbers = numbers_from_masses(mass * body.parse(columns["mass"]), bonds, numbers)
+    # Until dump_modify names the elements, LAMMPS calls every atom C.
+    if set(columns.get("element", ())) == {"C"}:
+        numbers[numbers < 0] = 6
+    else:
+        numbers = overlaid(numbers, "element", element_of_symbol)
     for name in ("element", "typelabel", "type"):
         numbers = overlaid(numbers, name, declared.get)
     if (numbers < 0).any() and ANY_OTHER not in declared:

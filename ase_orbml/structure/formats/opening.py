@@ -108,7 +108,17 @@ def open_crystals(name: str, format: str, declared: Mapping[str, int]) -> Struct
     if os.path.getsize(name) > MAX_CIF_BYTES:
         raise FormatError(f"it is too large: the limit for a CIF or SHELX file is {MAX_CIF_BYTES:,} bytes")
     with _open_text(name) as file:
-        return CRYSTAL_READERS[format](Lines(file), declared)
+        return CRYSTAL_READERS[format](Lines(file, beside=partial(_beside, name)), declared)
+
+
+def _beside(name: str, other: str) -> Lines | None:
+    """A downloaded file must not make us read from outside its own folder."""
+    folder = Path(name).parent.resolve()
+    path = (folder / other).resolve()
+    if not (path.is_relative_to(folder) and path.is_file() and path.stat().st_size <= MAX_CIF_BYTES):
+        return None
+    with _open_text(str(path)) as file:
+        return Lines(io.StringIO(file.read(MAX_CIF_BYTES)), beside=partial(_beside, name))
 
 
 @contextmanager

@@ -15,6 +15,9 @@ from ase_orbml.structure.formats.text import Block, Frames, Lines, decimals
 from ase_orbml.structure.names import element_of_symbol, numbers_from_names
 from ase_orbml.structure.notes import add_note
 
+# As a share of a length, and as an angle.
+_SAME_CELL = 0.01
+
 
 def read_gro(lines: Lines, declared: Mapping[str, int]) -> Frames:
     for title in lines:
@@ -43,6 +46,8 @@ def read_pdb(lines: Lines, declared: Mapping[str, int]) -> Frames:
             lines.check_size(len(atoms))
         elif line.startswith("CRYST1"):
             crystal = Block([line], [lines.number])
+        elif line.startswith(("SCALE1", "SCALE2", "SCALE3")) and crystal is not None:
+            crystal = Block([*crystal.lines, line], [*crystal.numbers, lines.number])
         elif line.startswith("CONECT") and atoms:
             own_links.append(line)
         elif line.startswith("MODEL"):
@@ -145,6 +150,9 @@ def _linked_atoms(links: list[str], serials: list[str]) -> np.ndarray:
 
 
 def _set_pdb_cell(atoms: Atoms, crystal: Block) -> None:
+    """`crystal` holds the CRYST1 line, and any SCALE lines after it."""
+    scale = Block(crystal.lines[1:4], crystal.numbers[1:4])
+    crystal = Block(crystal.lines[:1], crystal.numbers[:1])
     edges = (6, 15, 24, 33, 40, 47, 54)
     parameters = np.array([crystal.parse(crystal.fixed(a, b))[0] for a, b in zip(edges, edges[1:])])
     # Edges of 0 or 1 Å are the convention for a structure without a cell.
@@ -156,6 +164,20 @@ def _set_pdb_cell(atoms: Atoms, crystal: Block) -> None:
     if not (np.isfinite(parameters).all() and 2 * angles.max() < angles.sum() < 360):
         raise crystal.error(0, "describes no cell")
     atoms.cell, atoms.pbc = Cell.fromcellpar(parameters), parameters[:3] > 0
+    if len(scale.lines) == 3 and atoms.pbc.all():
+        reciprocal = np.column_stack([scale.parse(scale.fixed(start, start + 10)) for start in (10, 20, 30)])
+        atoms.cell = _turned(atoms.cell.array, reciprocal)
+
+
+def _turned(cell: np.ndarray, reciprocal: np.ndarray) -> np.ndarray:
+    """CRYST1 has more digits than SCALE, which only tells how the cell lies in the atoms' axes."""
+    transposed = reciprocal.T @ cell
+    if abs(transposed @ transposed.T - np.eye(3)).max() > _SAME_CELL:
+        # A placeholder, or left from another cell.
+        return cell
+    left, _, right = np.linalg.svd(transposed)
+    turn = (left @ right).T
+    return cell if abs(turn - np.eye(3)).max() < _SAME_CELL else cell @ turn
 
 
 def _positions(body: Block, start: int, width: int) -> np.ndarray:

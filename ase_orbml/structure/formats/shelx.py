@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 from ase import Atoms
@@ -27,7 +28,7 @@ def read_shelx(lines: Lines, declared: Mapping[str, int]) -> Structures:
     """One structure, or one for each TITL where files were joined."""
     records: list[list[Block]] = [[]]
     ended = in_fragment = False
-    for card in _cards(lines):
+    for card in _with_includes(lines, set()):
         name = _name(card)
         if name == "TITL" and ended:
             records.append([])
@@ -38,16 +39,32 @@ def read_shelx(lines: Lines, declared: Mapping[str, int]) -> Structures:
             records[-1].append(card)
         in_fragment = name == "FRAG" or (in_fragment and name != "FEND")
     if not ended:
-        rows = [card.lines[0] for card in records[-1] if _name(card) not in _KNOWN]
+        rows = [card.lines[0] for card in records[-1] if _name(card) not in _KNOWN and not _included(card)]
         Block(rows, [lines.number] * len(rows)).check_complete()
     return [(_title(cards), partial(_frame, cards, declared)) for cards in records]
+
+
+def _with_includes(lines: Lines, seen: set[str]) -> Iterator[Block]:
+    """A line +NAME stands for that file's cards, up to its END. It stays if the file is not at hand."""
+    for card in _cards(lines):
+        name = _included(card)
+        included = lines.beside(name) if name and name not in seen else None
+        if included is None:
+            yield card
+        else:
+            seen.add(name)
+            yield from takewhile(lambda own: _name(own) != "END", _with_includes(included, seen))
+
+
+def _included(card: Block) -> str:
+    return card.lines[0].lstrip("+").strip() if card.lines[0].startswith("+") else ""
 
 
 def _cards(lines: Lines) -> Iterator[Block]:
     """Each instruction or atom as one line. An indented line that continues none is a comment."""
     for line in lines:
         number = lines.number
-        if line[0].isspace() or line[:3].upper() == "REM" or line[0] in "!+#":
+        if line[0].isspace() or line[:3].upper() == "REM" or line[0] in "!#":
             continue
         text = line.partition("!")[0]
         while text.rstrip().endswith("=") and text[:4].upper() != "TITL":
@@ -88,7 +105,15 @@ def _frame(cards: list[Block], declared: Mapping[str, int]) -> Atoms:
     sites = _sites(cards, kinds, variables, declared)
     sites.cell, sites.pbc = make_cell(_values(named("CELL")[0], 2, 6, 6)), True
     sites.set_scaled_positions(sites.positions)
-    return whole_cell(sites, {"listed": operations}, shared=True)
+    atoms = whole_cell(sites, {"listed": operations}, shared=True)
+    absent = next((card for card in cards if _included(card)), None)
+    if absent and named("UNIT"):
+        # Most included files hold only restraints, and are left behind when a structure is passed on.
+        counts = zip(kinds, _values(named("UNIT")[0], 1, 0))
+        heavy = sum(count for kind, count in counts if element_of_symbol(kind) != 1)
+        if np.count_nonzero(atoms.numbers > 1) < heavy - 0.5:
+            raise absent.error(0, "includes a file that is not beside it, and UNIT counts more atoms: add it")
+    return atoms
 
 
 def _sites(
@@ -102,7 +127,7 @@ def _sites(
             values = _values(card, 1, 1, 2)
             part = int(values[0])
             part_occupancy = values[1] if len(values) > 1 else _FIXED_FULL
-        if _name(card) in _KNOWN or re.fullmatch(r"Q\d*", label, re.I):
+        if _name(card) in _KNOWN or _included(card) or re.fullmatch(r"Q\d*", label, re.I):
             continue
         kind, *place, occupancy = [*_values(card, 1, 4, 5), _FIXED_FULL][:5]
         if kind not in range(1, len(kinds) + 1):

@@ -89,8 +89,17 @@ class Block:
 class Lines:
     """Reads a file once, front to back. `number` is that of the last line read."""
 
-    def __init__(self, file: TextIO, tail: Callable[[], Iterable[str]] = tuple) -> None:
-        """`tail` gives the lines from the file's last frame on, or from any earlier line."""
+    def __init__(
+        self,
+        file: TextIO,
+        tail: Callable[[], Iterable[str]] = tuple,
+        beside: "Callable[[str], Lines | None]" = lambda name: None,
+    ) -> None:
+        """`tail` gives the lines from the file's last frame on, or from any earlier line.
+
+        `beside` gives those of another file in its folder, if there is one of that name.
+        """
+        self.beside = beside
         self.tail = tail
         self._lines = iter(partial(file.readline, LONGEST_LINE), "")
         self.number = 0

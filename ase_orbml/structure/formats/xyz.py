@@ -72,6 +72,8 @@ def _header(comment: Block) -> dict[str, Any]:
     from ase.io.extxyz import key_val_str_to_dict
 
     extended = _EXTENDED.search(line)
+    # The format allows a Lattice in nested brackets, and ASE does not.
+    line = re.sub(r"(?<=Lattice=)\[\s*\[.*?\]\s*\]", lambda rows: _quoted_numbers(rows[0]), line)
     try:
         info = key_val_str_to_dict(line)
     except (ValueError, IndexError, OverflowError) as error:
@@ -93,6 +95,10 @@ def _header(comment: Block) -> dict[str, Any]:
     keyed = {state_quantity(key) for key, value in info.items() if value is not True}
     stated = _stated(re.sub(r"\bq=\S+", "", line))
     return info | {quantity: value for quantity, value in stated.items() if quantity not in keyed}
+
+
+def _quoted_numbers(text: str) -> str:
+    return '"' + re.sub(r"[][,]", " ", text) + '"'
 
 
 def _stated(text: str) -> dict[str, float]:
