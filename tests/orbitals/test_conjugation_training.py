@@ -9,8 +9,8 @@ from ase_orbml import OrbitalCalculator
 from ase_orbml.cli.main import main
 from ase_orbml.data.molecules import MoleculeSet
 from ase_orbml.screening.run import screen
+from ase_orbml.training import loop
 from ase_orbml.training.checkpoint import Checkpoint
-from ase_orbml.training.conjugation import loop
 from ase_orbml.training.conjugation.fit import train
 from ase_orbml.training.conjugation.sources import GraphSource
 from ase_orbml.training.orbital.recipe import Recipe

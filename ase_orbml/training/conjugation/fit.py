@@ -14,10 +14,11 @@ from ase_orbml import __version__
 from ase_orbml.models.conjugation.familiarity import count_motifs
 from ase_orbml.models.conjugation.model import ConjugationModel
 from ase_orbml.models.levels import Level
-from ase_orbml.training.checkpoint import Checkpoint
+from ase_orbml.training.conjugation.batches import BatchSource
 from ase_orbml.training.conjugation.calibration import calibrate
-from ase_orbml.training.conjugation.loop import Schedule, run_schedule
+from ase_orbml.training.conjugation.loss import Loss
 from ase_orbml.training.conjugation.sources import GraphSource, Rows, read_rows
+from ase_orbml.training.loop import Schedule, member_checkpoint, run_schedule
 from ase_orbml.training.orbital.recipe import Recipe, checked_options
 
 # eV. Where a functional's HOMO and LUMO start, relative to B3LYP's. The heads only learn slowly from there.
@@ -80,14 +81,20 @@ def train_member(
     folder: str | os.PathLike[str] | None,
     progress: bool,
 ) -> None:
-    """Train one network of the ensemble. Each has its own checkpoint, so processes can share the work."""
+    """Train one network of the ensemble."""
     own = replace(schedule, seed=schedule.seed + member, networks=1)
-    path = None
-    if folder is not None:
-        Path(folder).mkdir(exist_ok=True)
-        path = Path(folder, f"{member}.safetensors")
-    checkpoint = Checkpoint(path, _identify(model, sets, own))
-    run_schedule(model.networks[member], sets, model.levels, own, checkpoint, progress)
+    network = model.networks[member]
+    device = network.readout.offset.device
+    loss = Loss(network, model.levels).to(device)
+    batches = BatchSource(sets, model.levels, own.batch_atoms, own.seed, device)
+
+    def step_loss(step: int) -> torch.Tensor:
+        losses = [loss(group) for group in batches.step(step)]
+        return torch.stack(losses).sum() / batches.molecules_per_step
+
+    run_schedule(
+        loss, step_loss, own, member_checkpoint(folder, member, identify(model, sets, own)), progress
+    )
 
 
 def finish(
@@ -117,7 +124,7 @@ def _has_gga_minima(level: Level, sets: Sequence[Rows]) -> bool:
     return any(level in rows.levels and rows.gga.all() for rows in sets)
 
 
-def _identify(model: ConjugationModel, sets: Sequence[Rows], schedule: Schedule) -> str:
+def identify(model: ConjugationModel, sets: Sequence[Rows], schedule: Schedule) -> str:
     """A digest of all that shapes a network's run."""
     sources = [replace(rows.source, file="", credit="", description="") for rows in sets]
     digest = hashlib.sha256(repr((schedule, model.architecture, model.levels, sources)).encode())

@@ -1,18 +1,16 @@
-"""The training loop of one conjugation network."""
+"""The training loop of one network of an ensemble."""
 
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
+from torch import Tensor, nn
 from tqdm import tqdm
 
-from ase_orbml.models.conjugation.network import ConjugationNetwork
-from ase_orbml.models.levels import Level
 from ase_orbml.training.checkpoint import Checkpoint
-from ase_orbml.training.conjugation.batches import BatchSource
-from ase_orbml.training.conjugation.loss import Loss
-from ase_orbml.training.conjugation.sources import Rows
 from ase_orbml.training.muon import Muon
 from ase_orbml.training.orbital.recipe import check_positive
 
@@ -40,30 +38,34 @@ class Schedule:
         check_positive(self, "networks", "steps", "batch_atoms", "learning_rate")
 
 
+def member_checkpoint(folder: str | os.PathLike[str] | None, member: int | str, run: str) -> Checkpoint:
+    """Each network has a file of its own, so that processes can share the work."""
+    if folder is None:
+        return Checkpoint(None, run)
+    Path(folder).mkdir(exist_ok=True)
+    return Checkpoint(Path(folder, f"{member}.safetensors"), run)
+
+
 def run_schedule(
-    network: ConjugationNetwork,
-    sets: Sequence[Rows],
-    levels: Sequence[Level],
+    module: nn.Module,
+    step_loss: Callable[[int], Tensor],
     schedule: Schedule,
     checkpoint: Checkpoint,
     progress: bool,
 ) -> None:
-    """Train `network` in place, on its device. The checkpoint of a finished run just gives its weights."""
-    device = network.readout.offset.device
-    loss = Loss(network, levels).to(device)
-    optimizer = Muon(loss, schedule.weight_decay)
-    tensors = {f"optimizer.{name}": value for name, value in optimizer.state.items()} | loss.state_dict()
+    """Train `module` in place. The checkpoint of a finished run just gives its weights."""
+    optimizer = Muon(module, schedule.weight_decay)
+    tensors = {f"optimizer.{name}": value for name, value in optimizer.state.items()} | module.state_dict()
     counters = {"steps": 0}
     checkpoint.restore(tensors, counters)
-    batches = BatchSource(sets, levels, schedule.batch_atoms, schedule.seed, device)
     saved = time.monotonic()
     steps = range(counters["steps"], schedule.steps)
     for step in tqdm(steps, "training", schedule.steps, initial=steps.start, disable=not progress):
-        mean = torch.stack([loss(group) for group in batches.step(step)]).sum() / batches.molecules_per_step
+        loss = step_loss(step)
         done = step / schedule.steps
         rate = schedule.learning_rate * min(0.02 + done / _WARM_UP, 1 - done)
-        gradients = torch.autograd.grad(mean, optimizer.parameters, materialize_grads=True)
-        optimizer.step(gradients, mean.new_tensor(rate))
+        gradients = torch.autograd.grad(loss, optimizer.parameters, materialize_grads=True)
+        optimizer.step(gradients, loss.new_tensor(rate))
         counters["steps"] = step + 1
         if time.monotonic() - saved >= SECONDS_BETWEEN_SAVES or step + 1 == schedule.steps:
             checkpoint.save(tensors, counters)
