@@ -23,6 +23,7 @@ COMMANDS = {
     "split": "one train, validation and test split across data sets",
     "train orbital": "a HOMO and LUMO model",
     "train conjugation": "a model of levels and reorganisation energies, from a SMILES or a geometry",
+    "train charges": "a model of partial charges, from electrostatic potentials",
     "train coupling": "a coupling model, from scratch or by fine-tuning",
     "train coulomb": "a Coulomb-matrix coupling baseline",
     "evaluate orbital": "errors of a HOMO and LUMO model",

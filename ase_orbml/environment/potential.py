@@ -1,0 +1,56 @@
+"""The electrostatic potential around one molecule."""
+
+import numpy as np
+from ase import Atoms
+from numpy.typing import ArrayLike
+from scipy.spatial.distance import cdist
+
+from ase_orbml.environment.charges import derived_charges
+from ase_orbml.environment.ewald import COULOMB
+from ase_orbml.structure import checks
+
+_LABEL = "the molecule"
+# Distances that are held at once.
+_BLOCK = 2**22
+
+
+def electrostatic_potential(atoms: Atoms, points: ArrayLike) -> np.ndarray:
+    """The potential of one molecule in vacuum, from the charges that site energies and `ForceField` use.
+
+    The charges are fitted to B3LYP's potential from 1.6 van der Waals radii outwards, where neighbours lie.
+    Closer in, it is not the molecule's.
+
+    Args:
+        atoms: one neutral closed-shell molecule. If a periodic boundary cuts it, it is made whole around its
+            first atom, and has no images.
+        points: (n, 3) in Å.
+
+    Returns:
+        (n,) in volts.
+
+    Raises:
+        ValueError: it is an ion, a radical or several molecules, lacks hydrogens or has an atom of no known
+            charge; or a point is not finite, or lies on an atom.
+
+    Example:
+        >>> from ase.build import molecule
+        >>> above, beside = electrostatic_potential(molecule("C6H6"), [(0, 0, 3.5), (5, 0, 0)])
+        >>> bool(above < 0 < beside)
+        True
+    """
+    points = np.asarray(points, float)
+    if points.ndim != 2 or points.shape[1] != 3 or not np.isfinite(points).all():
+        raise ValueError(f"points must be finite positions of the shape (n, 3), and have {points.shape}")
+    checks.check_frame(atoms, _LABEL, max_atoms=checks.MAX_MOLECULE_ATOMS)
+    positions, bonds, _ = checks.lone_molecule(atoms, _LABEL)
+    charges = derived_charges(atoms.numbers, bonds)
+    blocks = np.array_split(points, len(points) * len(atoms) // _BLOCK + 1)
+    return np.concatenate([unit_potentials(positions, block) @ charges for block in blocks])
+
+
+def unit_potentials(positions: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """(points, atoms) the volts of a unit charge on each atom."""
+    distances = cdist(points, positions)
+    if not distances.all():
+        raise ValueError("a point lies on an atom, where the potential is infinite: give points outside")
+    return COULOMB / distances

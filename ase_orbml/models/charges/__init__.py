@@ -1,0 +1,1 @@
+"""The charge model: partial charges from a bond graph."""
