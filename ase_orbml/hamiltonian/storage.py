@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import h5py
@@ -14,23 +13,14 @@ from ase import Atoms
 
 from ase_orbml import __version__
 from ase_orbml.hamiltonian.journal import JournaledFile
+from ase_orbml.hamiltonian.migration import earlier_options, revised_without_atoms
+from ase_orbml.hamiltonian.options import HamiltonianOptions
 from ase_orbml.hamiltonian.result import Hamiltonian
-from ase_orbml.output import PathLike, replacing
+from ase_orbml.output import PathLike, check_unclaimed, replacing
 
-# Format 2 adds the atoms.
-FORMAT = 2
+# migration.py says what the earlier ones lack.
+FORMAT = 3
 KIND = "ase_orbml hamiltonians"
-BUILDER_OPTIONS = (
-    "carrier",
-    "orbitals",
-    "cutoff",
-    "scale",
-    "molecules",
-    "select",
-    "cut",
-    "normalize_hydrogens",
-    "bonded",
-)
 _CHUNK_BYTES = 1 << 16
 _PER_PAIR = {"pairs": np.int32, "shifts": np.int32, "couplings": np.float64}
 
@@ -54,11 +44,12 @@ class Record:
 
 
 class Layout(NamedTuple):
-    """What holds for all frames. options: the builder's. settings: the caller's description of the run."""
+    """What holds for all frames. settings: the caller's description of the run. The rest is the builder's."""
 
     frame: Atoms
     formulas: Sequence[str]
-    options: Mapping[str, Any]
+    options: HamiltonianOptions
+    calibration: Mapping[str, np.ndarray]
     settings: Mapping[str, Any]
 
 
@@ -73,7 +64,8 @@ class HamiltonianFile:
     Attributes:
         carrier: "hole" or "electron".
         formulas: one per molecule.
-        settings: the options of the run.
+        options: the `HamiltonianOptions` of its builder.
+        settings: the writer's own description of the run. The command gives its options.
         electrostatics: whether the site energies include the neighbours' electrostatic shift.
         has_atoms: whether it holds the frames too, as all files but those of format 1 do.
 
@@ -97,16 +89,24 @@ class HamiltonianFile:
                 self.formulas: list[str] = self._file["formulas"].asstr()[:].tolist()
                 self._data = dict(self._file.items())
                 self._count = int(self._data["n_frames"][()])
+                self.electrostatics = "electrostatic_shifts" in self._data
+                self.has_atoms = "positions" in self._data
+                self.options = self._read_options()
             except (OSError, KeyError, RuntimeError, OverflowError) as error:
                 if isinstance(error, OSError) and error.errno:
                     raise  # The system could not read the file, which may well be whole.
-                self._raw.check_unlocked()
+                check_unclaimed(path)
                 if not is_hamiltonian_file(path):
                     raise ValueError(f"{path} is not a Hamiltonian file: it is not HDF5") from None
                 raise ValueError(f"{path} is truncated or damaged: {error}") from None
-            self.electrostatics = "electrostatic_shifts" in self._data
-            self.has_atoms = "positions" in self._data
             self._closer = stack.pop_all()
+
+    def _read_options(self) -> HamiltonianOptions:
+        version = int(self._file.attrs["format"])
+        if version == FORMAT:
+            return HamiltonianOptions.from_json(self._data["options"][()])
+        stored = json.loads(self._data["options"][()]) if self.has_atoms else self.settings
+        return earlier_options(version, stored, self.carrier, self.electrostatics)
 
     def __len__(self) -> int:
         return self._count
@@ -176,34 +176,26 @@ class HamiltonianFile:
         atoms = Atoms(
             data["atoms"]["numbers"][:], data["positions"][k], cell=data["cell"][k], pbc=data["pbc"][:]
         )
-        for name, array in data["atoms"].items():
-            atoms.arrays[name] = array.asstr("utf-8")[:].astype(str) if array.dtype.kind in "SO" else array[:]
+        atoms.arrays.update(_read_arrays(data["atoms"]))
         atoms.info["time_ps"] = float(data["time_ps"][k])
         return atoms
 
-    def builder_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The options with which a builder makes this file's Hamiltonians again.
+    def calibration(self) -> dict[str, np.ndarray]:
+        """What a builder of these `options` takes in `calibrate`, to make these Hamiltonians again.
+
+        Returns:
+            Arrays by name. There are none before format 3.
+        """
+        return _read_arrays(self._data.get("calibration", {}))
+
+    def revised(self, index: int, options: HamiltonianOptions) -> tuple[Hamiltonian, np.ndarray]:
+        """For a file without atoms, which no builder can redo: a Hamiltonian and its shift.
 
         Args:
-            given: further ones, such as the `model` if that was not the shipped one.
-
-        Raises:
-            ValueError: one of them contradicts the file, or the file's model is not among them.
+            index: the frame's number.
+            options: their `electrostatics`, `vibrations` and `offsets` are applied.
         """
-        stored = (
-            json.loads(self._data["options"][()])
-            if self.has_atoms
-            else {**self.settings, "carrier": self.carrier}
-        )
-        if stored.pop("model", None) and given.get("model") is None:
-            raise ValueError(f"{self.path} was written with a model of your own: name it with --model")
-        stored = {
-            name: stored[name] for name in (*BUILDER_OPTIONS, "charges") if stored.get(name) is not None
-        }
-        for name in BUILDER_OPTIONS:
-            if name in given and given[name] != stored.get(name):
-                raise ValueError(f"--{name.replace('_', '-')} cannot change the Hamiltonians in {self.path}")
-        return {**stored, **given}
+        return revised_without_atoms(self[index], self.electrostatic_shift(index), self.formulas, options)
 
     def close(self) -> None:
         """Let go of the file. Hamiltonians that were read from it stay valid."""
@@ -232,7 +224,7 @@ class HamiltonianFile:
 
 
 class HamiltonianWriter(HamiltonianFile):
-    """Appends to a file. Each frame is safe from a kill once `append` has returned."""
+    """Appends to a claimed file. Each frame is safe from a kill once `append` has returned."""
 
     def __init__(self, path: PathLike) -> None:
         self._open(path, "r+")
@@ -240,8 +232,6 @@ class HamiltonianWriter(HamiltonianFile):
     @classmethod
     def create(cls, path: PathLike, first: Record, layout: Layout) -> Self:
         """Replace `path`, in one step, by a file that holds the first frame."""
-        if Path(path).exists():
-            JournaledFile(path, "r+").close()  # Refuses a file that another run is writing.
         with replacing(path) as partial:
             with JournaledFile(partial, "w") as raw:
                 with _open_hdf5(raw, "w") as file:
@@ -314,10 +304,11 @@ def _lay_out(file: h5py.File, first: Record, layout: Layout) -> None:
     file.attrs.update(kind=KIND, format=FORMAT, version=__version__, carrier=h.carrier, units="eV, angstrom")
     file.update(n_frames=0, molecule=h.molecule, pbc=h.pbc, signatures=first.signatures)
     file.update(formulas=np.array(layout.formulas, "S"), settings=json.dumps(layout.settings))
-    file["options"] = json.dumps(layout.options, default=_listed)
-    for name, array in layout.frame.arrays.items():
-        if name not in ("positions", "momenta") and "/" not in name and array.dtype.kind in "biufU":
-            file[f"atoms/{name}"] = np.char.encode(array, "utf-8") if array.dtype.kind == "U" else array
+    file["options"] = layout.options.to_json()
+    _write_arrays(file.create_group("calibration"), layout.calibration)
+    fixed = {name: array for name, array in layout.frame.arrays.items() if array.dtype.kind in "biufU"}
+    fixed = {name: array for name, array in fixed.items() if name not in ("positions", "momenta")}
+    _write_arrays(file.create_group("atoms"), {name: own for name, own in fixed.items() if "/" not in name})
     rows = {name: np.zeros(getattr(h, name).shape[1:], kind) for name, kind in _PER_PAIR.items()}
     for name, row in {**rows, **_per_frame(first), "pair_offsets": np.zeros((), np.int64)}.items():
         chunks = (max(_CHUNK_BYTES // row.nbytes // (1 if name in rows else 8), 1), *row.shape)
@@ -325,8 +316,17 @@ def _lay_out(file: h5py.File, first: Record, layout: Layout) -> None:
     _put(file["pair_offsets"], 0, np.array([0]))
 
 
-def _listed(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else list(value)
+def _write_arrays(group: h5py.Group, arrays: Mapping[str, np.ndarray]) -> None:
+    for name, array in arrays.items():
+        # HDF5 has no type for NumPy's text.
+        group[name] = np.char.encode(array, "utf-8").astype("S") if array.dtype.kind == "U" else array
+
+
+def _read_arrays(group: Mapping[str, h5py.Dataset]) -> dict[str, np.ndarray]:
+    return {
+        name: np.array(array.asstr("utf-8")[()], str) if array.dtype.kind in "SO" else np.array(array[()])
+        for name, array in group.items()
+    }
 
 
 def _put(dataset: h5py.Dataset, start: int, rows: np.ndarray) -> None:

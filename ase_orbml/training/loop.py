@@ -39,11 +39,11 @@ class Schedule:
 
 
 def member_checkpoint(folder: str | os.PathLike[str] | None, member: int | str, run: str) -> Checkpoint:
-    """Each network has a file of its own, so that processes can share the work."""
+    """Each network has a checkpoint of its own, so that processes can share the work."""
     if folder is None:
         return Checkpoint(None, run)
     Path(folder).mkdir(exist_ok=True)
-    return Checkpoint(Path(folder, f"{member}.safetensors"), run)
+    return Checkpoint(Path(folder, str(member)), run)
 
 
 def run_schedule(
