@@ -32,6 +32,8 @@ BEND, BEND_WITH_HYDROGEN, STRAIGHT_BEND = 63.0, 35.0, 25.0
 # Degrees, by (element, neighbours), where no ring decides. Other atoms are trigonal or tetrahedral.
 OPEN_ANGLES = {(7, 2): 116, (8, 2): 113, (15, 2): 101, (15, 3): 100, (16, 2): 101, (16, 3): 103, (34, 2): 98}
 TETRAHEDRAL, PYRAMIDAL = 109.5, 118.5
+# Degrees between the double bond of a phosphine oxide and its other bonds.
+OXIDE = 116
 # Degrees in a five-membered ring. Its other atoms share what is left of 540.
 RING_ANGLES = {14: 92, 15: 91, 16: 91.5, 32: 89, 34: 87.5}
 # Degrees at a conjugated carbon in a ring of seven or eight, where its neighbours repel each other.
@@ -119,7 +121,10 @@ def _angles(graph: Chemistry) -> list[tuple]:
         opened = _open_angle(graph, centre, [angle for angle in in_ring if angle is not None])
         for (left, right), both, angle in zip(corners, heavy, in_ring):
             stiffness = STRAIGHT_BEND if graph.straight[centre] else BEND if both else BEND_WITH_HYDROGEN
-            angles.append((left, centre, right, np.radians(angle or opened), stiffness))
+            oxide = graph.numbers[centre] == 15 and any(
+                graph.extra[end] and len(graph.around[end]) == 1 for end in (left, right)
+            )
+            angles.append((left, centre, right, np.radians(angle or (OXIDE if oxide else opened)), stiffness))
     return angles
 
 
