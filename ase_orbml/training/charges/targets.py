@@ -50,7 +50,7 @@ def make_target(graph: ChargeGraph, bonds: Pairs, response: np.ndarray, volts: n
     """From p readings of the potential: (p,) `volts`, and the (p, n) `response` of each to a unit charge."""
     size = max(float(np.linalg.norm(volts)), _WEAKEST * len(volts) ** 0.5)
     # The triangular factor has the same errors as all the readings, in fewer rows.
-    factor = (np.linalg.qr(np.column_stack([response, volts]), mode="r") / size).astype(np.float32)
+    factor = np.asarray(np.linalg.qr(np.column_stack([response, volts]) / size, mode="r"), np.float32)
     return Target(graph, bonds, factor[:, :-1], factor[:, -1])
 
 
