@@ -197,7 +197,7 @@ def _loss(network: ChargeNetwork, targets: Sequence[Target]) -> torch.Tensor:
         rows, atoms = target.response.shape
         response[k, :rows, :atoms], wanted[k, :rows] = target.response, target.wanted
     ends = np.hstack([np.stack([t.bonds.i, t.bonds.j]) + k * width for k, t in enumerate(targets)])
-    charges = torch.zeros(wanted.size).index_add(
+    charges = transfers.new_zeros(wanted.size).index_add(
         0, torch.from_numpy(ends.ravel()), torch.cat([transfers, -transfers])
     )
     volts = torch.from_numpy(response) @ charges.view(-1, width, 1)
