@@ -24,6 +24,7 @@ COMMANDS = {
     "split": "one train, validation and test split across data sets",
     "train orbital": "a HOMO and LUMO model",
     "train conjugation": "a model of levels and reorganisation energies, from a SMILES or a geometry",
+    "train joint": "the model that the shipped levels of a given geometry rest on",
     "train charges": "a model of partial charges, from electrostatic potentials",
     "train coupling": "a coupling model, from scratch or by fine-tuning",
     "train coulomb": "a Coulomb-matrix coupling baseline",

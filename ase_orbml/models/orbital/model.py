@@ -12,7 +12,7 @@ from ase_orbml.devices import resolve_device
 from ase_orbml.models.baselines.schnet import BaselineNetwork
 from ase_orbml.models.file import WEIGHTS, ModelFile, read_of_kind, spelled_out
 from ase_orbml.models.levels import WIDEST, Level, LevelModel, distance_from_training
-from ase_orbml.models.orbital.network import EquivariantNetwork
+from ase_orbml.models.orbital.network import EquivariantNetwork, Output
 
 KIND = "orbital"
 SHIPPED = WEIGHTS / "orbital.safetensors"
@@ -108,11 +108,16 @@ class OrbitalModel(LevelModel):
         return self
 
     def predict(
-        self, numbers: np.ndarray, positions: np.ndarray, n_atoms: np.ndarray
+        self,
+        numbers: np.ndarray,
+        positions: np.ndarray,
+        n_atoms: np.ndarray,
+        outputs: list[Output] | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
+        """`outputs` gets the whole output of each of the network's passes."""
         values = np.empty((len(n_atoms), len(self.levels), 3))
         widths = np.broadcast_to(self.half_widths, values.shape).copy()
-        for rows, energies, summary, log_errors in self.passes(numbers, positions, n_atoms):
+        for rows, energies, summary, log_errors in self.passes(numbers, positions, n_atoms, outputs):
             values[rows, :, :2] = energies
             for basis, calibration in self.calibrations.items():
                 scale = np.exp(calibration.signals(summary, log_errors) @ calibration.slopes)
@@ -121,21 +126,32 @@ class OrbitalModel(LevelModel):
         return values, np.minimum(widths, WIDEST)
 
     def passes(
-        self, numbers: np.ndarray, positions: np.ndarray, n_atoms: np.ndarray
+        self,
+        numbers: np.ndarray,
+        positions: np.ndarray,
+        n_atoms: np.ndarray,
+        outputs: list[Output] | None = None,
     ) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
         """Batch by batch: the rows, and their energies, summaries and log errors (empty for a baseline)."""
         limit = _CPU_BATCH if next(self.network.parameters()).is_cpu else _GPU_BATCH
-        starts, first = np.concatenate([[0], np.cumsum(n_atoms, dtype=np.int64)]), 0
-        while first < len(n_atoms):
-            last = max(first + 1, int(np.searchsorted(starts, starts[first] + limit, side="right")) - 1)
-            atoms = slice(starts[first], starts[last])
-            batch = (numbers[atoms], positions[atoms], n_atoms[first:last])
+        for rows, atoms in spans(n_atoms, limit):
+            batch = (numbers[atoms], positions[atoms], n_atoms[rows])
             with torch.no_grad():
                 if isinstance(self.network, EquivariantNetwork):
                     output = self.network.run(*batch)
                     tensors = [output.energies, output.summary, output.log_errors]
+                    if outputs is not None:
+                        outputs.append(output)
                 else:
                     tensors = [self.network(*batch)[..., :2], torch.empty(0), torch.empty(0)]
             energies, summary, log_errors = (tensor.cpu().numpy() for tensor in tensors)
-            yield slice(first, last), energies, summary, log_errors
-            first = last
+            yield rows, energies, summary, log_errors
+
+
+def spans(n_atoms: np.ndarray, limit: int) -> Iterator[tuple[slice, slice]]:
+    """Runs of molecules, and their atoms: as many as have `limit` atoms, and at least one."""
+    starts, first = np.concatenate([[0], np.cumsum(n_atoms, dtype=np.int64)]), 0
+    while first < len(n_atoms):
+        last = max(first + 1, int(np.searchsorted(starts, starts[first] + limit, side="right")) - 1)
+        yield slice(first, last), slice(starts[first], starts[last])
+        first = last

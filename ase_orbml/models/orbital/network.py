@@ -44,7 +44,7 @@ class Output(NamedTuple):
     corrections: (m, l, 2) the part of them that the levels do not share.
     log_errors: (m, 3) the expected error of HOMO, LUMO and gap, before calibration.
     summary: (m, width) the molecule as the heads see it.
-    atoms: (n, width) the atoms' features.
+    atoms, edges: (n, width) the atoms' features, and (e, _EDGE_WIDTH) those of the `graph`'s edges.
     """
 
     energies: Tensor
@@ -52,6 +52,8 @@ class Output(NamedTuple):
     log_errors: Tensor
     summary: Tensor
     atoms: Tensor
+    edges: Tensor
+    graph: Graph
 
 
 class EquivariantNetwork(nn.Module):
@@ -102,7 +104,8 @@ class EquivariantNetwork(nn.Module):
         corrections = _CORRECTION * self.correction(summary).unflatten(1, (-1, 2))
         shared = (1 + _SLOW * self.gain) * self.shared(summary)[:, None]
         energies = self.offset + _SLOW * self.shift + shared + corrections
-        return Output(energies, corrections, self.error(summary.detach()) + _LOG_ERROR, summary, scalars)
+        log_errors = self.error(summary.detach()) + _LOG_ERROR
+        return Output(energies, corrections, log_errors, summary, scalars, edges, graph)
 
     def run(self, numbers: np.ndarray, positions: np.ndarray, n_atoms: np.ndarray) -> Output:
         return self(build_graph(numbers, positions, n_atoms).to(self.offset.device), len(n_atoms))

@@ -21,12 +21,16 @@ _SLOPE_BOUNDS = [(0.1, 2.0), (0.0, 2.0), (0.0, 2.0), (-1.0, 1.0)]
 Labelled = tuple[Estimate, np.ndarray]
 
 
-def calibrate(model: ConjugationModel, train: Sequence[Rows], valid: Sequence[Rows]) -> None:
+def calibrate(
+    model: ConjugationModel, train: Sequence[Rows], valid: Sequence[Rows], *, given_only: bool = False
+) -> None:
     """Set the model's error bars. A kind of prediction with fewer than nine validation rows gets none."""
     kinds: dict[str, Callable[[Rows], Labelled | None]] = {"properties": partial(_properties, model)}
     for basis in dict.fromkeys(level.basis for level in model.offered):
         kinds[f"given/{basis}"] = partial(_levels, model, basis, True)
         kinds[f"relaxed/{basis}"] = partial(_levels, model, basis, False)
+    if given_only:
+        kinds = {kind: run for kind, run in kinds.items() if kind.startswith("given/")}
     model.error_bars = {}
     for kind, run in kinds.items():
         trained, checked = ([part for rows in sets if (part := run(rows))] for sets in (train, valid))

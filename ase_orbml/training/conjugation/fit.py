@@ -14,6 +14,7 @@ from ase_orbml import __version__
 from ase_orbml.models.conjugation.familiarity import count_motifs
 from ase_orbml.models.conjugation.model import ConjugationModel
 from ase_orbml.models.levels import Level
+from ase_orbml.models.orbital.model import OrbitalModel
 from ase_orbml.training.conjugation.batches import BatchSource
 from ase_orbml.training.conjugation.calibration import calibrate
 from ase_orbml.training.conjugation.loss import Loss
@@ -49,10 +50,10 @@ def train(
     return finish(model, sets, read_sets(recipe, "valid"), schedule, device)
 
 
-def read_sets(recipe: Recipe, split: str) -> list[Rows]:
+def read_sets(recipe: Recipe, split: str, viewer: OrbitalModel | None = None) -> list[Rows]:
     if not recipe.sources:
         raise ValueError("there is nothing to train on: name at least one data set")
-    sets = [read_rows(cast(GraphSource, source), recipe.folders, split) for source in recipe.sources]
+    sets = [read_rows(cast(GraphSource, source), recipe.folders, split, viewer) for source in recipe.sources]
     for rows in sets:
         if split == "train" and not (len(rows) and rows.levels):
             raise ValueError(f"{rows.source.file} has no labelled rows with the split 'train'")
@@ -89,7 +90,7 @@ def train_member(
     batches = BatchSource(sets, model.levels, own.batch_atoms, own.seed, device)
 
     def step_loss(step: int) -> torch.Tensor:
-        losses = [loss(group) for group in batches.step(step)]
+        losses = [loss(network(group.batch), group) for group in batches.step(step)]
         return torch.stack(losses).sum() / batches.molecules_per_step
 
     run_schedule(

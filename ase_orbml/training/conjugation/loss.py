@@ -15,28 +15,34 @@ _PROPERTY_WEIGHTS = (0.7, 0.7, 0.35, 0.35, 0.15, 0.15)
 # Stretch and twist matter most. An atom's and an arm's errors weigh as in a molecule of 20 atoms.
 _BOND_SHAPE_WEIGHTS = (0.012, 0.004, 0.002, 0.002, 0.0005, 0.0005)
 _ATOM_SHAPE_WEIGHT = 0.001
-_LOCAL_WEIGHT = 0.02
 # Of the squared corrections, which ties the heads together. Other methods' labels may differ more.
 _TIE, _AUXILIARY_TIE = 0.3, 0.03
 _ERROR_WEIGHT = 0.01
 
 
 class Loss(nn.Module):
-    """The network, with the head for per-atom levels that only training needs."""
+    """The network, with the `heads` for per-atom levels that only training needs: by default one a level."""
 
     ties: Tensor
 
-    def __init__(self, network: ConjugationNetwork, levels: Sequence[Level]) -> None:
+    def __init__(
+        self,
+        network: ConjugationNetwork,
+        levels: Sequence[Level],
+        *,
+        heads: int = 0,
+        local_weight: float = 0.02,
+    ) -> None:
         super().__init__()
+        self.local_weight = local_weight
         self.network = network
         width = network.embedding.table.shape[1]
-        self.local = nn.Parameter(torch.zeros(width + 1, len(levels) * N_LOCAL_LEVELS))
+        self.local = nn.Parameter(torch.zeros(width + 1, (heads or len(levels)) * N_LOCAL_LEVELS))
         ties = [_AUXILIARY_TIE if level.auxiliary else _TIE for level in levels]
         self.register_buffer("ties", torch.tensor([*ties, _AUXILIARY_TIE]), persistent=False)
 
-    def forward(self, labelled: Labelled) -> Tensor:
+    def forward(self, output: Output, labelled: Labelled) -> Tensor:
         """The sum over the batch's molecules."""
-        output = self.network(labelled.batch)
         result = output.result
         energies = _errors(result.energies, labelled.energies)
         properties = _errors(result.properties, labelled.properties)
@@ -62,9 +68,9 @@ class Loss(nn.Module):
         bonds = _soft_abs(_errors(output.bond_shapes, batch.bond_shapes) * relaxed[batch.own], 0.05)
         loss = _ATOM_SHAPE_WEIGHT * atoms.sum() + bonds.sum(0) @ bonds.new_tensor(_BOND_SHAPE_WEIGHTS)
         local = torch.addmm(self.local[0], output.atoms, self.local[1:]).unflatten(1, (-1, N_LOCAL_LEVELS))
-        heads = labelled.level[batch.molecule, None, None].expand(-1, 1, N_LOCAL_LEVELS)
+        heads = labelled.head[batch.molecule, None, None].expand(-1, 1, N_LOCAL_LEVELS)
         errors = _errors(local.gather(1, heads)[:, 0], labelled.local_levels)
-        return loss + _LOCAL_WEIGHT * _soft_abs(errors).mean(1).sum()
+        return loss + self.local_weight * _soft_abs(errors).mean(1).sum()
 
 
 def _errors(values: Tensor, labels: Tensor) -> Tensor:

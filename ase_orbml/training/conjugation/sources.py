@@ -13,7 +13,10 @@ from rdkit import Chem
 from ase_orbml.data.molecules import MoleculeSet
 from ase_orbml.models.conjugation.graph import BondGraph, perceive_graphs
 from ase_orbml.models.conjugation.readout import PROPERTIES
+from ase_orbml.models.joint.contacts import split_views, viewed
 from ase_orbml.models.levels import Level
+from ase_orbml.models.orbital.model import OrbitalModel
+from ase_orbml.models.orbital.network import Output
 from ase_orbml.training.orbital.recipe import Source, find_file, read_with_geometries
 
 
@@ -65,16 +68,26 @@ class Rows:
         return any(graph.positions is not None for graph in self.graphs[:1])
 
 
-def read_rows(source: GraphSource, folders: Sequence[Path], split: str) -> Rows:
-    """The rows of one split."""
+def read_rows(
+    source: GraphSource, folders: Sequence[Path], split: str, viewer: OrbitalModel | None = None
+) -> Rows:
+    """The rows of one split. With a `viewer`, they are the joint network's, and all show their geometry."""
     if ".csv" in Path(source.file).suffixes:
+        if viewer:
+            raise ValueError(f"{source.file} has no geometries, and this model needs them")
         return _table_rows(source, find_file(source.file, folders), split)
     data = read_with_geometries(source.file, folders).split(split)
     if source.most_rows is not None:
         data = data.select(np.sort(np.random.default_rng(0).permutation(len(data))[: source.most_rows]))
     if source.basis is not None:
         data = replace(data, basis=source.basis.lower())
-    return _geometry_rows(source, data)
+    rows = _geometry_rows(source, data)
+    if viewer is None:
+        return rows
+    outputs: list[Output] = []
+    viewer.predict(data.numbers, data.positions, data.n_atoms, outputs)
+    graphs: list[BondGraph] = list(map(viewed, rows.graphs, split_views(outputs)))
+    return replace(rows, graphs=graphs, relaxed=np.zeros_like(rows.relaxed))
 
 
 def _geometry_rows(source: GraphSource, data: MoleculeSet) -> Rows:
@@ -94,7 +107,7 @@ def _geometry_rows(source: GraphSource, data: MoleculeSet) -> Rows:
         [Level(xc, data.basis, source.auxiliary) for xc in functionals],
         perceive_graphs(data.numbers, data.positions, data.n_atoms),
         np.array([data.labels(xc) for xc in functionals], np.float32)
-        .reshape(-1, len(data), 2)
+        .reshape(len(functionals), len(data), 2)
         .swapaxes(0, 1),
         np.full((len(data), len(PROPERTIES)), np.nan, np.float32),
         gga | matching(source.hybrid_minima),

@@ -1,0 +1,1 @@
+"""The joint model: the conjugation network, told what the orbital network sees of a geometry."""
