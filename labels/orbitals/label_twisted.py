@@ -16,7 +16,7 @@ from rdkit import Chem, rdBase
 from rdkit.Chem.rdForceFieldHelpers import MMFFHasAllMoleculeParams
 
 from ase_orbml.data.molecules import MoleculeSet
-from ase_orbml.labelling.generators.conformations import _heated, _twist
+from ase_orbml.labelling.generators.conformations import heated, twist
 from ase_orbml.labelling.generators.variation import embed
 from ase_orbml.labelling.xtb import XtbLabel, label_xtb, thermal_displacement
 
@@ -31,10 +31,10 @@ def labelled(smiles: str, rng: np.random.Generator) -> tuple[np.ndarray, XtbLabe
     molecule = Chem.AddHs(bare)
     molecule.AddConformer(Chem.Conformer(len(numbers)))
     molecule.GetConformer().SetPositions(positions)
-    _twist(molecule, rng.choice([10, 25, 45]), rng)
+    twist(molecule, rng.choice([10, 25, 45]), rng)
     temperature = rng.uniform(100, 450)
     if MMFFHasAllMoleculeParams(Chem.Mol(molecule)):
-        positions = _heated(molecule, numbers, temperature, rng)
+        positions = heated(molecule, numbers, temperature, rng)
     else:
         positions = molecule.GetConformer().GetPositions()
         positions += thermal_displacement(numbers, positions, temperature / 2, rng)

@@ -27,10 +27,10 @@ def random_conformation(smiles: str, rng: np.random.Generator) -> Shape:
     molecule = Chem.AddHs(bare)
     molecule.AddConformer(Chem.Conformer(len(numbers)))
     molecule.GetConformer().SetPositions(positions)
-    _twist(molecule, rng.choice([5, 20, 40]), rng)
+    twist(molecule, rng.choice([5, 20, 40]), rng)
     positions = molecule.GetConformer().GetPositions()
     if rng.random() < 0.4 and rdForceFieldHelpers.MMFFHasAllMoleculeParams(Chem.Mol(molecule)):
-        positions = _heated(molecule, numbers, rng.uniform(150, 450), rng)
+        positions = heated(molecule, numbers, rng.uniform(150, 450), rng)
     else:
         relaxed = label_xtb(numbers, positions, relax_steps=5).positions
         positions = distort(numbers, relaxed, rng.choice([20, rng.uniform(100, 400)], p=[0.25, 0.75]), rng)
@@ -51,7 +51,7 @@ def close_contact(a: Shape, b: Shape, rng: np.random.Generator) -> tuple[np.ndar
     return max((contact(a, b, rng) for _ in range(rng.choice([3, 20]))), key=closeness)
 
 
-def _twist(molecule: Chem.Mol, spread: float, rng: np.random.Generator) -> None:
+def twist(molecule: Chem.Mol, spread: float, rng: np.random.Generator) -> None:
     """Turn each single bond outside a ring by about `spread` degrees."""
     conformer = molecule.GetConformer()
     by_bond = {frozenset(atoms[1:3]): atoms for atoms in molecule.GetSubstructMatches(_TORSION)}
@@ -64,7 +64,7 @@ def _twist(molecule: Chem.Mol, spread: float, rng: np.random.Generator) -> None:
             conformer.SetPositions(before)
 
 
-def _heated(
+def heated(
     molecule: Chem.Mol, numbers: np.ndarray, temperature: float, rng: np.random.Generator
 ) -> np.ndarray:
     """Positions after a Langevin run under MMFF94, too short to undo a twist."""

@@ -209,7 +209,7 @@ class ConjugationModel(LevelModel):
         """(networks, m, ...) each: energies, properties, log errors and summaries."""
         device = self.networks[0].readout.offset.device
         flags = np.broadcast_to(gga, len(graphs))
-        groups = list(_groups(_sizes(graphs)))
+        groups = list(size_groups(_sizes(graphs)))
         parts = []
         for rows in groups:
             batch = collate([graphs[k] for k in rows], np.full(len(rows), given), flags[rows], device)
@@ -242,7 +242,7 @@ def _sizes(graphs: Sequence[BondGraph]) -> np.ndarray:
     return np.array([len(graph) for graph in graphs])
 
 
-def _groups(sizes: np.ndarray) -> Iterator[list[int]]:
+def size_groups(sizes: np.ndarray) -> Iterator[list[int]]:
     """The molecules' indices, in batches of like size."""
     rows: list[int] = []
     for row in np.argsort(sizes, kind="stable").tolist():

@@ -70,7 +70,7 @@ class ConjugationNetwork(nn.Module):
         self.readout = Readout(width, n_levels)
 
     def forward(self, batch: Batch) -> Output:
-        coulomb = _coulomb(batch)
+        coulomb = coulomb_kernel(batch)
         levels, hoppings = self.textbook(batch)
         state = self._relaxing_state(batch, solve(batch, levels, hoppings), coulomb)
         state, relaxed, bond_shapes = self.geometry(batch, state)
@@ -78,12 +78,12 @@ class ConjugationNetwork(nn.Module):
         state, potential = self.field(batch, state, coulomb)
         orbitals = solve(batch, *self.huckel(batch, state, levels + potential, hoppings, bond_shapes))
         state, repulsions = self.final_orbitals(batch, state, orbitals, coulomb)
-        atoms = _normed(self.correcting(batch, state).atoms)
+        atoms = layer_normed(self.correcting(batch, state).atoms)
         return Output(self.readout(batch, atoms, orbitals, repulsions), atoms, *relaxed)
 
     def relaxed_bonds(self, batch: Batch) -> Tensor:
         """`Output.bond_shapes` alone."""
-        state = self._relaxing_state(batch, solve(batch, *self.textbook(batch)), _coulomb(batch))
+        state = self._relaxing_state(batch, solve(batch, *self.textbook(batch)), coulomb_kernel(batch))
         return self.geometry.relaxed_bond(batch, state)
 
     def _relaxing_state(self, batch: Batch, orbitals: Orbitals, coulomb: Tensor) -> State:
@@ -146,7 +146,7 @@ class Interaction(nn.Module):
         self.contract = nn.Linear(width, width)
 
     def forward(self, batch: Batch, state: State) -> State:
-        normed = _normed(state.atoms)
+        normed = layer_normed(state.atoms)
         sent, near, far = self.ends(normed).split([normed.shape[1], _BOND_WIDTH, _BOND_WIDTH], dim=1)
         bonds = silu(state.bonds + near.index_select(0, batch.own) + far.index_select(0, batch.other))
         heard = _sum_arms(batch, self.gate(bonds) * sent.index_select(0, batch.other))
@@ -195,10 +195,10 @@ class BondHead(nn.Module):
         super().__init__()
         self.ends = nn.Linear(width, 4 * _BOND_WIDTH)
         self.bond = nn.Linear(_BOND_WIDTH, 2 * _BOND_WIDTH, bias=False)
-        self.out = _zeroed(nn.Linear(2 * _BOND_WIDTH, outputs))
+        self.out = zeroed(nn.Linear(2 * _BOND_WIDTH, outputs))
 
     def forward(self, batch: Batch, state: State) -> Tensor:
-        near, far = self.ends(_normed(state.atoms)).chunk(2, dim=1)
+        near, far = self.ends(layer_normed(state.atoms)).chunk(2, dim=1)
         hidden = self.bond(state.bonds) + near.index_select(0, batch.own) + far.index_select(0, batch.other)
         return self.out(silu(hidden))
 
@@ -211,13 +211,13 @@ class Geometry(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.relaxed_atom = _zeroed(nn.Linear(width, N_ATOM_SHAPES))
+        self.relaxed_atom = zeroed(nn.Linear(width, N_ATOM_SHAPES))
         self.relaxed_bond = BondHead(width, N_BOND_SHAPES)
         self.atom = nn.Linear(2 * (N_ATOM_SHAPES + N_BOND_SHAPES), width, bias=False)
         self.bond = nn.Linear(4 * N_BOND_SHAPES, _BOND_WIDTH, bias=False)
 
     def forward(self, batch: Batch, state: State) -> tuple[State, tuple[Tensor, Tensor], Tensor]:
-        relaxed_atoms = self.relaxed_atom(_normed(state.atoms))
+        relaxed_atoms = self.relaxed_atom(layer_normed(state.atoms))
         relaxed_bonds = self.relaxed_bond(batch, state)
         given = batch.given[batch.molecule, None]
         atom_shapes = torch.where(given, batch.atom_shapes, relaxed_atoms)
@@ -243,13 +243,13 @@ class Field(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.flow = BondHead(width, _FIELD_CHANNELS)
-        self.multipoles = _zeroed(nn.Linear(width, _FIELD_CHANNELS))
+        self.multipoles = zeroed(nn.Linear(width, _FIELD_CHANNELS))
         self.atom = nn.Linear(2 * _FIELD_CHANNELS, width, bias=False)
 
     def forward(self, batch: Batch, state: State, coulomb: Tensor) -> tuple[State, Tensor]:
         flow = self.flow(batch, state)
         far = _potential(batch, coulomb, _sum_arms(batch, flow - _mirrored(flow)))
-        near = _potential(batch, coulomb**3, self.multipoles(_normed(state.atoms)))
+        near = _potential(batch, coulomb**3, self.multipoles(layer_normed(state.atoms)))
         atoms = state.atoms + self.atom(2 * torch.cat([far, near], dim=1))
         return State(atoms, state.bonds), far[:, 0] + near[:, 0]
 
@@ -259,7 +259,7 @@ class HuckelParameters(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.level = _zeroed(nn.Linear(width, 1))
+        self.level = zeroed(nn.Linear(width, 1))
         self.hopping = BondHead(width, 2)
 
     def forward(
@@ -270,18 +270,18 @@ class HuckelParameters(nn.Module):
         size = torch.exp(torch.tanh(gain / 2) - _HOPPING_DECAY * STRETCH_UNIT * stretch.clamp(-10, 10))
         # The overlap of two p orbitals follows the cosine of their twist. σ orbitals keep it from vanishing.
         overlap = (1 - torch.sigmoid(rigidity + 3) * (twist / TWIST_SCALE).clamp(0, 1) + 1e-3).sqrt()
-        return levels + self.level(_normed(state.atoms))[:, 0] / 2, hoppings * size * overlap
+        return levels + self.level(layer_normed(state.atoms))[:, 0] / 2, hoppings * size * overlap
 
 
-def _coulomb(batch: Batch) -> Tensor:
+def coulomb_kernel(batch: Batch) -> Tensor:
     return torch.rsqrt(batch.distances.square() + _CLOUD**2)
 
 
-def _normed(atoms: Tensor) -> Tensor:
+def layer_normed(atoms: Tensor) -> Tensor:
     return layer_norm(atoms, atoms.shape[1:])
 
 
-def _zeroed(layer: nn.Linear) -> nn.Linear:
+def zeroed(layer: nn.Linear) -> nn.Linear:
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer

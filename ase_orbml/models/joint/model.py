@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ase_orbml.models.conjugation.graph import BondGraph, collate
-from ase_orbml.models.conjugation.model import ConjugationModel, _groups
+from ase_orbml.models.conjugation.model import ConjugationModel, size_groups
 from ase_orbml.models.file import WEIGHTS, ModelFile, read_of_kind
 from ase_orbml.models.joint.contacts import ViewedGraph, join_contacts
 from ase_orbml.models.joint.network import JointNetwork
@@ -45,7 +45,7 @@ class JointModel(ConjugationModel):
         assert given, "the joint network has no relaxed levels"
         device = self.networks[0].readout.offset.device
         found: dict[int, tuple[np.ndarray, ...]] = {}
-        for rows in _groups(np.array([len(graph) for graph in graphs])):
+        for rows in size_groups(np.array([len(graph) for graph in graphs])):
             own = [cast(ViewedGraph, graphs[k]) for k in rows]
             batch = collate(own, np.ones(len(rows), bool), np.zeros(len(rows)), device)
             with torch.inference_mode():

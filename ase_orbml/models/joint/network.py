@@ -7,7 +7,14 @@ from torch import Tensor, nn
 
 from ase_orbml.models.conjugation.graph import Batch
 from ase_orbml.models.conjugation.huckel import N_ORBITAL_MIXES, Orbitals, solve
-from ase_orbml.models.conjugation.network import ConjugationNetwork, Output, State, _coulomb, _normed, _zeroed
+from ase_orbml.models.conjugation.network import (
+    ConjugationNetwork,
+    Output,
+    State,
+    coulomb_kernel,
+    layer_normed,
+    zeroed,
+)
 from ase_orbml.models.joint.contacts import N_MULTIPOLES, Contacts, padded
 
 _CONTACT_WIDTH = 32
@@ -27,8 +34,8 @@ class JointNetwork(ConjugationNetwork):
     def __init__(self, n_levels: int, *, viewed_width: int, viewed_edges: int, **options: Any) -> None:
         super().__init__(n_levels, **options)
         width = self.embedding.table.shape[1]
-        self.early_view = _zeroed(nn.Linear(viewed_width, width))
-        self.late_view = _zeroed(nn.Linear(viewed_width, width))
+        self.early_view = zeroed(nn.Linear(viewed_width, width))
+        self.late_view = zeroed(nn.Linear(viewed_width, width))
         self.filters = nn.Linear(viewed_edges, 3 * _CONTACT_WIDTH, bias=False)
         self.early_contacts = ContactMessages(width)
         self.late_contacts = ContactMessages(width)
@@ -36,7 +43,7 @@ class JointNetwork(ConjugationNetwork):
         self.through_space = ThroughSpace(width)
 
     def at_geometry(self, batch: Batch, contacts: Contacts) -> Output:
-        coulomb = _coulomb(batch)
+        coulomb = coulomb_kernel(batch)
         levels, hoppings = self.textbook(batch)
         # The relaxed shapes are only the zero of the strains here, so their stage stays as it is.
         with torch.no_grad():
@@ -53,7 +60,7 @@ class JointNetwork(ConjugationNetwork):
         orbitals, overlaps = self.through_space(batch, contacts, state.atoms, middle, levels, hoppings)
         atoms = self.late_contacts(contacts, state.atoms, late, overlaps) + self.late_view(contacts.atoms)
         state, repulsions = self.final_orbitals(batch, State(atoms, state.bonds), orbitals, coulomb)
-        atoms = _normed(self.correcting(batch, state).atoms)
+        atoms = layer_normed(self.correcting(batch, state).atoms)
         return Output(self.readout(batch, atoms, orbitals, repulsions), atoms, *relaxed)
 
 
@@ -63,12 +70,12 @@ class ContactMessages(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.send = nn.Linear(width, _CONTACT_WIDTH)
-        self.receive = _zeroed(nn.Linear(_CONTACT_WIDTH, width))
+        self.receive = zeroed(nn.Linear(_CONTACT_WIDTH, width))
 
     def forward(
         self, contacts: Contacts, atoms: Tensor, filters: Tensor, added: Tensor | float = 0
     ) -> Tensor:
-        messages = filters * (self.send(_normed(atoms)).index_select(0, contacts.sender) + added)
+        messages = filters * (self.send(layer_normed(atoms)).index_select(0, contacts.sender) + added)
         heard = messages.new_zeros(len(atoms), _CONTACT_WIDTH).index_add(0, contacts.receiver, messages)
         return atoms + self.receive(heard)
 
@@ -78,12 +85,12 @@ class Multipoles(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.shifting = _zeroed(nn.Linear(width, N_MULTIPOLES))
+        self.shifting = zeroed(nn.Linear(width, N_MULTIPOLES))
         self.telling = nn.Linear(width, N_MULTIPOLES * _MULTIPOLE_CHANNELS)
-        self.atom = _zeroed(nn.Linear(N_MULTIPOLES * (_MULTIPOLE_CHANNELS + 1), width))
+        self.atom = zeroed(nn.Linear(N_MULTIPOLES * (_MULTIPOLE_CHANNELS + 1), width))
 
     def forward(self, batch: Batch, state: State, kernels: Tensor) -> tuple[State, Tensor]:
-        normed = _normed(state.atoms)
+        normed = layer_normed(state.atoms)
         sources = [
             0.2 * self.shifting(normed)[..., None],
             self.telling(normed).unflatten(1, (N_MULTIPOLES, -1)),
@@ -109,7 +116,7 @@ class ThroughSpace(nn.Module):
         self, batch: Batch, contacts: Contacts, atoms: Tensor, filters: Tensor, levels: Tensor, bonded: Tensor
     ) -> tuple[Orbitals, Tensor]:
         i, j = contacts.receiver, contacts.sender
-        near, far = self.ends(_normed(atoms)).chunk(2, dim=1)
+        near, far = self.ends(layer_normed(atoms)).chunk(2, dim=1)
         across = (filters * (1 + near.index_select(0, i) * far.index_select(0, j))) @ self.hopping
         # Each goes in both ways, which keeps the matrix symmetric.
         linked = batch._replace(own=torch.cat([batch.own, i, j]), other=torch.cat([batch.other, j, i]))
