@@ -5,6 +5,7 @@ eigenvectors become seven amplitudes per atom (s, outer p, inner p), and two mol
 a two-centre sum. Molecules of one call are padded to the same number of atoms.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -128,12 +129,19 @@ def hamiltonians(
     return (matrix.view(n_molecules, width, width) + torch.diag_embed(diagonal))[:, :-1, :-1]
 
 
-def eigenstates(matrices: Tensor, levels: Tensor, softness: float = 1e-9) -> tuple[Tensor, Tensor]:
+def eigenstates(
+    matrices: Tensor, levels: Tensor, softness: float = 1e-9, sizes: Sequence[int] = ()
+) -> tuple[Tensor, Tensor]:
     """Energies (molecules, k) and vectors (molecules, size, k) of the (molecules, k) `levels`.
 
     Gradients come from first-order perturbation theory, damped between levels closer than `softness`.
+    The matrices' `sizes` without their padding save time.
     """
-    all_energies, all_vectors = torch.linalg.eigh(matrices.detach())
+    all_energies = matrices.new_zeros(matrices.shape[:2])
+    all_vectors = torch.zeros_like(matrices)
+    for k, size in enumerate(sizes or [matrices.shape[1]] * len(matrices)):
+        own = matrices[k, :size, :size].detach()
+        all_energies[k, :size], all_vectors[k, :size, :size] = torch.linalg.eigh(own)
     energies = all_energies.gather(1, levels)
     vectors = all_vectors.gather(2, levels[:, None].expand(-1, matrices.shape[1], -1))
     # Zero in value, but it carries the matrices' gradient.
@@ -180,32 +188,47 @@ def radial_basis(squared: Tensor) -> Tensor:
 def couplings(
     table: Tensor, elements_a: Tensor, elements_b: Tensor, arms: Tensor, a: Tensor, b: Tensor
 ) -> Tensor:
-    """(p, k, l) couplings of amplitudes a (p, n, 7, k) and b (p, m, 7, l); arms (p, n, m, 3) run from a to b.
+    """(..., p, k, l) couplings of amplitudes a (..., p, n, 7, k) and b (..., p, m, 7, l).
 
-    table: (elements, elements, ALONG_TERMS + ACROSS_TERMS, POWERS). elements_a: (p, n). elements_b: (p, m).
+    table: (..., elements, elements, ALONG_TERMS + ACROSS_TERMS, POWERS).
+    elements_a: (p, n). elements_b: (p, m). arms: (p, n, m, 3), from a to b.
     """
-    n, m = arms.shape[1:3]
-    # Spreading the basis over b's elements makes one matrix product of all the tables.
-    present, elements_b = elements_b.unique(return_inverse=True)
-    table = table[:, present]
-    is_element = (elements_b[..., None] == torch.arange(len(present), device=arms.device))[
-        :, None, :, :, None
-    ]
-    basis = (is_element * radial_basis(arms.square().sum(3))[..., None, :]).flatten(3)
-    radial = basis @ table.transpose(2, 3).flatten(1, 2)[elements_a]
-    radial_along = radial[..., :ALONG_TERMS].unflatten(3, (3, 3))
-    radial_across = radial[..., ALONG_TERMS:].unflatten(3, (2, 2))
+    p, n, m = arms.shape[:3]
+    dimer, i, j = (arms.square().sum(3) < RANGE**2).nonzero().T
+    kinds, order = (elements_a[dimer, i] * table.shape[-3] + elements_b[dimer, j]).sort(stable=True)
+    dimer, i, j = dimer[order], i[order], j[order]
+    # From here on the last axis runs over the atom pairs in range, so that every product is one long loop.
+    arm = arms[dimer, i, j].T.contiguous()
+    radial = _radial_values(table.flatten(-4, -3), kinds, arm.square().sum(0))[..., None, :, :]
+    sources = b.movedim((-1, -2), (-4, -3)).flatten(-2)
+    s, *shells = sources.gather(-1, (dimer * m + j).expand(*sources.shape[:-1], -1)).split([1, 3, 3], -2)
 
-    p_a, p_b = p_vectors(a), p_vectors(b)
-    s_a = a[:, :, None, :1].expand(-1, -1, m, -1, -1)
-    s_b = b[:, None, :, :1].expand(-1, n, -1, -1, -1)
-    along_a = torch.cat([s_a, torch.einsum("pijx,picxk->pijck", arms, p_a)], 3)
-    along_b = torch.cat([s_b, torch.einsum("pijx,pjdxl->pijdl", arms, p_b)], 3)
-    on_along_a = (radial_along[..., None] * along_b[:, :, :, None]).sum(4)
-    on_p_a = torch.einsum("pijcd,pjdxl->picxl", radial_across, p_b)
-    along = along_a.flatten(1, 3).mT @ on_along_a.flatten(1, 3)
-    across = p_a.flatten(1, 3).mT @ on_p_a.flatten(1, 3)
-    return along + across
+    functions = radial.split(1, -2)
+    along = [s, *((shell * arm).sum(-2, keepdim=True) for shell in shells)]
+    on_s, *on_arm = (_combined(functions[row : row + 3], along) for row in range(0, ALONG_TERMS, 3))
+    across = (functions[row : row + 2] for row in range(ALONG_TERMS, ALONG_TERMS + ACROSS_TERMS, 2))
+    on_p = [_combined([pull, *row], [arm, *shells]) for pull, row in zip(on_arm, across)]
+
+    fields = torch.cat([on_s, *on_p], -2)
+    at_atoms = fields.new_zeros(*fields.shape[:-1], p * n)
+    at_atoms = at_atoms.scatter_add(-1, (dimer * n + i).expand_as(fields), fields).unflatten(-1, (p, n))
+    return torch.einsum("...pnck,...lcpn->...pkl", a, at_atoms)
+
+
+def _radial_values(tables: Tensor, kinds: Tensor, squared: Tensor) -> Tensor:
+    """(..., terms, pairs), from (..., kinds, terms, POWERS) tables and atom pairs sorted by their kind."""
+    present, counts = kinds.unique_consecutive(return_counts=True)
+    by_kind = tables.index_select(-3, present).unbind(-3)
+    bases = radial_basis(squared).T.split(counts.tolist(), 1)
+    parts = [table @ basis for table, basis in zip(by_kind, bases)]
+    return torch.cat([tables[..., 0, :, :0], *parts], -1)
+
+
+def _combined(factors: Sequence[Tensor], terms: Sequence[Tensor]) -> Tensor:
+    total = factors[0] * terms[0]
+    for factor, term in zip(factors[1:], terms[1:]):
+        total = total + factor * term
+    return total
 
 
 def p_vectors(amplitudes: Tensor) -> Tensor:

@@ -73,11 +73,12 @@ class EdgeEncoder(nn.Module):
         self.from_graph = empty_weights(N_EDGE_FEATURES, width)
         self.update = empty_weights(width, width)
 
-    def forward(self, atoms: Tensor, batch: GraphBatch) -> Tensor:
-        """(molecules, n, width) to (e, width)."""
-        own, far = batch.layout.edges.T
-        as_own, as_far, as_factor = (atoms.flatten(0, 1) @ self.from_atoms).chunk(3, 1)
+    def forward(self, atoms: Tensor, batch: GraphBatch, count: int | None = None) -> Tensor:
+        """(molecules, n, width) to (e, width), or to the first `count` edges' features."""
+        own, far = batch.layout.edges[:count].T
+        as_own, as_far, as_factor = (atoms.flatten(0, 1) @ part for part in self.from_atoms.chunk(3, 1))
         ends = as_own.index_select(0, own) + as_far.index_select(0, far)
-        product = PRODUCT_SCALE * as_factor.index_select(0, own) * as_factor.index_select(0, far)
-        edges = silu(ends + batch.edge_features @ self.from_graph + product)
+        linear = ends.addmm(batch.edge_features[:count], self.from_graph)
+        factors = (PRODUCT_SCALE * as_factor).index_select(0, own), as_factor.index_select(0, far)
+        edges = silu(linear + factors[0] * factors[1])
         return edges + silu(edges @ self.update)

@@ -20,7 +20,7 @@ _ELEMENT_AXES = {
 # The parts that a model may lack: how their weights' names begin, and their flags in `meta`.
 _OPTIONAL = {"bonded": "through_bonds", "crossed": "homo_lumo"}
 # A model without them gives its old results while they stay zero.
-_ADDED = ("out_charge", "contrast_atom", "contrast_hopping")
+_ADDED = ("out_charge", "contrast_atom", "contrast_hopping", "contact_atom", "contact_mixing")
 
 
 def grown(arrays: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, np.ndarray]:

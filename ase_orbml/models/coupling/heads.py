@@ -51,10 +51,10 @@ CHARGE_SCALE = 0.432
 
 # Neighbours only correct an atom's amplitudes, so their share is small.
 MIXING_SCALE = 0.1
-# Only labelled pairs train the contact table, and they are fewer than the orbitals' values.
-CONTACT_SCALE = 2
+CONTACT_TABLE_SCALE = 2
 # The outer and the inner one.
 SHELLS = 2
+MIXING_SHAPE = torch.Size((len(CARRIERS), SHELLS, SIDES, BLOCK))
 
 
 class AtomHead(nn.Module):
@@ -97,12 +97,11 @@ class ChargeHead(nn.Module):
         super().__init__()
         self.readout = empty_weights(width)
 
-    def forward(self, edges: Tensor, batch: GraphBatch) -> Tensor:
-        """`Parameters.charges`, from (e, width) features."""
-        bonds = slice(batch.layout.n_bonds)
-        pulled = CHARGE_SCALE * edges[bonds] @ self.readout
-        moved = pulled - pulled.index_select(0, batch.reverse[bonds])
-        charges = moved.new_zeros(batch.mask.numel()).index_add(0, batch.layout.edges[bonds, 0], moved)
+    def forward(self, bonds: Tensor, batch: GraphBatch) -> Tensor:
+        """`Parameters.charges`, from (bonds, width) features."""
+        pulled = CHARGE_SCALE * (bonds @ self.readout)
+        moved = pulled - pulled.index_select(0, batch.reverse[: len(bonds)])
+        charges = moved.new_zeros(batch.mask.numel()).index_add(0, batch.layout.edges[: len(bonds), 0], moved)
         return charges.view_as(batch.mask)
 
 
@@ -124,10 +123,9 @@ class HoppingHead(nn.Module):
         """Each carrier's `Parameters.hopping`, from (e, width) features."""
         is_bond = batch.steps == 1
         kinds = MOST_STEPS * batch.element_pairs + batch.steps - 1
-        outputs = EDGE_READOUT_SCALE * edges @ self.readout + self.by_elements_and_steps.index_select(
-            0, kinds
-        )
-        outputs = _by_carrier(outputs, EDGE_READOUT_SCALE * edges @ self.contrast)
+        readouts = EDGE_READOUT_SCALE * torch.cat([self.readout, self.contrast], 1)
+        shared, contrast = (edges @ readouts).chunk(2, 1)
+        outputs = _by_carrier(shared + self.by_elements_and_steps.index_select(0, kinds), contrast)
         outputs = outputs * torch.where(is_bond, 1.0, UNBONDED_SCALE)[:, None]
         far, own = outputs.unflatten(2, (SIDES, BLOCK, COEFFICIENTS)).unbind(2)
 
@@ -151,31 +149,42 @@ class MixingHead(nn.Module):
         width: features per edge.
     """
 
-    SHAPE = (len(CARRIERS), SHELLS, SIDES, BLOCK)
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.readout = empty_weights(width, MIXING_SHAPE.numel())
+        self.by_elements = empty_weights(len(ELEMENTS) ** 2, MIXING_SHAPE.numel())
+
+    def forward(self, bonds: Tensor, batch: GraphBatch) -> Tensor:
+        """Each carrier's `Parameters.mixing`, from (bonds, width) features."""
+        tabled = self.by_elements.index_select(0, batch.element_pairs[: len(bonds)])
+        return _mixing_blocks(bonds @ (EDGE_READOUT_SCALE * self.readout) + tabled)
+
+
+class ContactHead(nn.Module):
+    """What the gains and the mixing have for the couplings' sake, beyond the orbital's shape.
+
+    A coupling is an overlap weighted by the potential, and that depends on each atom's surroundings.
+
+    Args:
+        width: features per atom and per edge.
+    """
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        outputs = torch.Size(self.SHAPE).numel()
-        self.readout = empty_weights(width, outputs)
-        self.by_elements = empty_weights(len(ELEMENTS) ** 2, outputs)
-        self.contact_by_elements = empty_weights(len(ELEMENTS) ** 2, outputs)
+        self.from_atoms = empty_weights(width, AtomHead.OUTPUTS[2])
+        self.from_bonds = empty_weights(width, MIXING_SHAPE.numel())
+        self.by_elements = empty_weights(len(ELEMENTS) ** 2, MIXING_SHAPE.numel())
 
-    def forward(self, edges: Tensor, batch: GraphBatch) -> Tensor:
-        """Each carrier's `Parameters.mixing`, from (e, width) features."""
-        bonds = slice(batch.layout.n_bonds)
-        tabled = self.by_elements.index_select(0, batch.element_pairs[bonds])
-        return self._blocks(EDGE_READOUT_SCALE * edges[bonds] @ self.readout + tabled) + self.contact(batch)
+    def forward(self, atoms: Tensor, bonds: Tensor, batch: GraphBatch) -> tuple[Tensor, Tensor]:
+        """Each carrier's additions to `Parameters.gains` and `mixing`."""
+        gains = GAIN_SCALE * ATOM_READOUT_SCALE * (atoms @ self.from_atoms)
+        tabled = CONTACT_TABLE_SCALE * self.by_elements.index_select(0, batch.element_pairs[: len(bonds)])
+        mixing = _mixing_blocks(bonds @ (EDGE_READOUT_SCALE * self.from_bonds) + tabled)
+        return gains.unflatten(2, (len(CARRIERS), -1)).movedim(2, 0), mixing
 
-    def contact(self, batch: GraphBatch) -> Tensor:
-        """The part of the mixing that serves the couplings and not the orbital's shape.
 
-        It depends on a bond's elements alone, so that it carries over to species with no labelled pairs.
-        """
-        kinds = batch.element_pairs[: batch.layout.n_bonds]
-        return self._blocks(CONTACT_SCALE * self.contact_by_elements[kinds])
-
-    def _blocks(self, outputs: Tensor) -> Tensor:
-        return _sigma_to_delta(MIXING_SCALE * outputs.view(-1, *self.SHAPE).movedim(1, 0))
+def _mixing_blocks(outputs: Tensor) -> Tensor:
+    return _sigma_to_delta(MIXING_SCALE * outputs.view(-1, *MIXING_SHAPE).movedim(1, 0))
 
 
 def _by_carrier(shared: Tensor, contrast: Tensor) -> Tensor:

@@ -3,6 +3,8 @@
 It never sees coordinates, so it runs once per species and its size costs an MD step nothing.
 """
 
+from dataclasses import replace
+
 import torch
 from torch import nn
 
@@ -10,7 +12,7 @@ from ase_orbml.kernels.reference import Parameters
 from ase_orbml.models.coupling.batch import GraphBatch
 from ase_orbml.models.coupling.encoders import AtomEncoder, EdgeEncoder, empty_weights
 from ase_orbml.models.coupling.graph import CARRIERS
-from ase_orbml.models.coupling.heads import AtomHead, ChargeHead, HoppingHead, MixingHead
+from ase_orbml.models.coupling.heads import AtomHead, ChargeHead, ContactHead, HoppingHead, MixingHead
 from ase_orbml.models.coupling.radial import THROUGH_BONDS, THROUGH_SPACE, CrossedFunctions, RadialFunctions
 
 # Of the encoders' first features. Below one, so that the residual updates start small.
@@ -32,7 +34,9 @@ _STORED_NAMES = {
     "hopping.by_elements_and_steps": "table_hopping",
     "mixing.readout": "out_mixing",
     "mixing.by_elements": "table_mixing",
-    "mixing.contact_by_elements": "table_contact",
+    "contact.from_atoms": "contact_atom",
+    "contact.from_bonds": "contact_mixing",
+    "contact.by_elements": "table_contact",
     "radial.by_carrier": "radial_shared",
     "radial.by_element": "radial_element",
     "radial.by_pair": "radial_pair",
@@ -57,6 +61,7 @@ class CouplingNetwork(nn.Module):
         atoms, edges: encode the graph.
         levels, charges, hopping: the heads for a molecule's Hamiltonian. `levels` also gives the gains.
         mixing: the head that, with the gains, turns an eigenvector into amplitudes.
+        contact: the head that adds to both what only the couplings need.
         radial: the functions through which two molecules' amplitudes couple.
         bonded: those for two sites that share a cut bond. crossed: those of a HOMO with a LUMO.
         depth_gains: (carriers, 3) how the s, outer and inner amplitudes change with a level's distance from
@@ -73,6 +78,7 @@ class CouplingNetwork(nn.Module):
         self.charges = ChargeHead(width)
         self.hopping = HoppingHead(width)
         self.mixing = MixingHead(width)
+        self.contact = ContactHead(width)
         self.radial = RadialFunctions(THROUGH_SPACE)
         self.bonded = RadialFunctions(THROUGH_BONDS)
         self.crossed = CrossedFunctions()
@@ -80,14 +86,24 @@ class CouplingNetwork(nn.Module):
 
     def forward(self, batch: GraphBatch) -> list[Parameters]:
         """For each carrier."""
+        return self.with_shapes(batch)[0]
+
+    def with_shapes(self, batch: GraphBatch) -> tuple[list[Parameters], list[Parameters]]:
+        """Each carrier's parameters, then the same without the contact terms: those of the bare orbital."""
         atoms = self.atoms(batch)
         edges = self.edges(atoms, batch)
-        charges = self.charges(edges, batch)
-        heads = zip(*self.levels(atoms, batch), self.hopping(edges, batch), self.mixing(edges, batch))
-        return [
+        bonds = edges[: batch.layout.n_bonds]
+        charges = self.charges(bonds, batch)
+        heads = zip(*self.levels(atoms, batch), self.hopping(edges, batch), self.mixing(bonds, batch))
+        shapes = [
             Parameters(onsite, charges, hopping, gains, mixing, shifts)
             for onsite, gains, shifts, hopping, mixing in heads
         ]
+        whole = [
+            replace(own, gains=own.gains + gains, mixing=own.mixing + mixing)
+            for own, gains, mixing in zip(shapes, *self.contact(atoms, bonds, batch))
+        ]
+        return whole, shapes
 
     def stored_weights(self) -> nn.ParameterDict:
         """The network's own parameters, sorted by their names in model files and checkpoints."""

@@ -6,8 +6,9 @@ import math
 import os
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ from ase_orbml.models.coupling.model import KIND, LEVEL_OF_THEORY, CouplingModel
 from ase_orbml.models.coupling.network import CouplingNetwork
 from ase_orbml.models.file import ModelFile
 from ase_orbml.training.checkpoint import Checkpoint
-from ase_orbml.training.coupling.batches import Batch, Dimer, Molecule, batches, held_out, training_rows
+from ase_orbml.training.coupling.batches import Batch, Dimer, Molecule, Rows, divided, held_out, make_batch, training_rows
 from ase_orbml.training.coupling.local_levels import LocalLevels
 from ase_orbml.training.coupling.loss import losses, summarise
 from ase_orbml.training.muon import Muon
@@ -142,11 +143,15 @@ def fit(
     store.restore(tensors, counters)
     step = int(counters["step"])
     spent = counters["seconds"]
-    train = list(batches(molecules, dimers, settings.batch_size, rng, device))
-    valid = {name: list(batches(*rows, 64, rng, device)) for name, rows in watched.items() if rows[0]}
+    train = islice(_passes((molecules, dimers), settings), step, None)
+    valid = {
+        name: [make_batch(*part, rng, device) for part in divided(*rows, 64, rng)]
+        for name, rows in watched.items()
+        if rows[0]
+    }
     weights = {"orbital": 1.0, "energy": settings.energy_weight, "coupling": settings.coupling_weight}
 
-    steps = settings.epochs * len(train)
+    steps = settings.epochs * len(divided(molecules, dimers, settings.batch_size, rng))
     began = time.monotonic() - spent
     saved = spent
     shown = 0
@@ -155,14 +160,13 @@ def fit(
         while (progress := max(step / steps, spent / settings.seconds)) < 1:
             rate = settings.learning_rate * min((step + 1) / 50, 1 - progress)
             wide, narrow = settings.softness
-            epoch, place = divmod(step, len(train))
-            batch = train[np.random.default_rng([settings.seed, epoch]).permutation(len(train))[place]]
+            draws = np.random.default_rng([settings.seed, step, 0])
+            batch = make_batch(*next(train), draws, device)
             terms, seen = losses(network, batch, wide * (narrow / wide) ** min(1, 3 * progress))
             loss = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
             if local_levels:
-                draws = np.random.default_rng([settings.seed, epoch, place])
                 loss = loss + settings.local_weight * local.loss(network, draws)
-            gradients = torch.autograd.grad(loss, optimiser.parameters)
+            gradients = torch.autograd.grad(loss, optimiser.parameters, materialize_grads=True)
             optimiser.step([own * mask for own, mask in zip(gradients, free)], torch.tensor(rate))
             step = step + 1
             spent = time.monotonic() - began
@@ -190,7 +194,10 @@ def _free_weights(stored: nn.ParameterDict, kept: ModelFile | None) -> list[Tens
     return [own.new_tensor(untrained(name, tuple(own.shape), kept.meta)) for name, own in stored.items()]
 
 
-Rows = tuple[list[Molecule], list[Dimer]]
+def _passes(rows: Rows, settings: Settings) -> Iterator[Rows]:
+    """Each step's rows, without end."""
+    for epoch in count():
+        yield from divided(*rows, settings.batch_size, np.random.default_rng([settings.seed, epoch]))
 
 
 def _split(molecules: list[Molecule], dimers: list[Dimer], fraction: float) -> tuple[Rows, dict[str, Rows]]:

@@ -20,7 +20,7 @@ from ase_orbml.models.coupling.graph import Graph, make_graph
 from ase_orbml.models.coupling.network import CouplingNetwork
 from ase_orbml.structure.molecules import find_topology
 
-BATCH_SIZE = 24
+BATCH_SIZE = 16
 # For the columns of `labelling.local_levels`: the size of an output, the weight of its error, and whether
 # it follows the electrostatic potential.
 _SCALES = (0.2, 1, 1, 1, 1, 1, 1)
@@ -68,7 +68,7 @@ class LocalLevels(nn.Module):
             )
 
         atoms = network.atoms(batch)
-        charges = network.charges(network.edges(atoms, batch), batch)
+        charges = network.charges(network.edges(atoms, batch, batch.layout.n_bonds), batch)
         potentials = reference.potentials(charges, padded([row.positions for row in rows], 0))
         outputs = (
             _READOUT_SCALE * atoms @ self.local_readout[source]

@@ -17,6 +17,8 @@ LABELLED = 3
 CANDIDATES = 5
 # For each carrier, frontier first. The levels behind it only lend more labels.
 LEVEL_WEIGHTS = ((1.0, 0.35, 0.2), (1.0, 0.25, 0.1))
+# eV. A level this close to the frontier carries charge too, and counts up to twice as much as its rank says.
+NEAR_LEVEL = 0.35
 # A minimal basis cannot follow diffuse empty orbitals. Above this level, in eV, they count for little.
 DIFFUSE_LEVEL = 3
 DIFFUSE_SHARPNESS = 3
@@ -42,92 +44,126 @@ CROSSED_WEIGHT = 0.5
 class _Levels(NamedTuple):
     """One carrier's CANDIDATES levels of the model.
 
-    exists, energies: (molecules, CANDIDATES).
-    amplitudes: (molecules, n, 7, CANDIDATES), for the couplings. values: (molecules, probes, CANDIDATES).
+    exists: (molecules, CANDIDATES). matrix: (molecules, CANDIDATES, CANDIDATES), the Hamiltonian between them.
+    coefficients: (molecules, n, 4, CANDIDATES). values: (molecules, probes, CANDIDATES).
     """
 
     exists: Tensor
-    energies: Tensor
-    amplitudes: Tensor
+    matrix: Tensor
+    coefficients: Tensor
     values: Tensor
+
+
+class _Match(NamedTuple):
+    """One carrier's orbitals, as the model gives DFT's LABELLED ones. All but the last: (molecules, LABELLED).
+
+    shape: their relative error at the probes. level: the error in eV of the sorted levels.
+    matched: that of the Hamiltonian between them. amplitudes: (molecules, n, 7, LABELLED).
+    """
+
+    weight: Tensor
+    shape: Tensor
+    level: Tensor
+    matched: Tensor
+    amplitudes: Tensor
 
 
 def losses(network: CouplingNetwork, batch: Batch, softness: float) -> tuple[dict[str, Tensor], Tensor]:
     """Summed loss terms, and (carriers, 6) sums for the frontier levels' errors: see `summarise`."""
+    filled, empty = found = matches(network, batch, softness)
+    errors = (blocks(network, batch, filled.amplitudes, empty.amplitudes) - batch.couplings).abs()
     a, b = batch.members.T
-    placed = batch.positions[b] @ batch.rotations.mT + batch.shifts
-    arms = placed[:, None] - batch.positions[a][:, :, None]
-    elements = batch.graphs.elements
-    # A bonded pair's first molecule takes its rows from the second half of the table.
-    through_space = network.radial()
-    tables = torch.cat([through_space, network.bonded()], 1)
-    rows = elements[a] + tables.shape[2] * batch.bonded[:, None]
-    terms = dict.fromkeys(("orbital", "energy", "coupling"), arms.new_zeros(()))
+    through_space = batch.bonded == 0
+    of_rows = filled.weight[a], empty.weight[a], CROSSED_WEIGHT * filled.weight[a] * through_space[:, None]
+    of_columns = filled.weight[b], empty.weight[b], empty.weight[b]
+    terms = {
+        "orbital": sum((own.weight * own.shape).sum() for own in found),
+        "energy": sum((own.weight * (own.level + own.matched)).sum() for own in found) / 2,
+        "coupling": _relative(errors, batch.couplings, torch.stack(of_rows, 1), torch.stack(of_columns, 1)),
+    }
     sums = []
-    sides = []
-    for carrier, levels in enumerate(_solve(network, batch, softness)):
-        weight = _level_weights(batch.energies[:, carrier], levels.exists, carrier)
-        wanted = batch.energies[:, carrier].nan_to_num()
-        target = batch.values[:, carrier]
-        mix = alignment(levels.values, target, levels.energies, levels.exists, softness)
-
-        shape_error = (levels.values @ mix - target).norm(dim=1) / (target.norm(dim=1) + 1e-9)
-        terms["orbital"] = terms["orbital"] + (weight * shape_error).sum()
-
-        sorted_error = (levels.energies[:, :LABELLED] - wanted).abs()
-        matched_error = ((levels.energies[..., None] * mix**2).sum(1) - wanted).abs()
-        terms["energy"] = terms["energy"] + (weight * (sorted_error + matched_error)).sum() / 2
-
-        aligned = (levels.amplitudes.flatten(1, 2) @ mix).unflatten(1, levels.amplitudes.shape[1:3])
-        aligned = aligned * _depth_factors(network.depth_gains[carrier], wanted)
-        side_a = aligned.index_select(0, a)
-        side_b = _turned(aligned.index_select(0, b), batch.rotations)
-        predicted = reference.couplings(tables[carrier], rows, elements[b], arms, side_a, side_b)
-        label = batch.couplings[:, carrier]
-        error = (predicted - label).abs()
-        terms["coupling"] = terms["coupling"] + _relative(error, label, weight[a], weight[b])
-        sides.append((side_a, weight[a]) if carrier == 0 else (side_b, weight[b]))
-
-        apart = (wanted[:, 0] - wanted[:, 1]).abs() > MIN_SPACING
-        scored = apart[a] & apart[b] & (batch.bonded == 0)
-        of_molecules = apart, apart * shape_error[:, 0], apart * sorted_error[:, 0]
-        of_pairs = scored, scored * error[:, 0, 0], scored * label[:, 0, 0].abs()
+    for carrier, own in enumerate(found):
+        apart = batch.energies[:, carrier, :2].nan_to_num().diff().abs()[:, 0] > MIN_SPACING
+        scored = apart[a] & apart[b] & through_space
+        of_molecules = apart, apart * own.shape[:, 0], apart * own.level[:, 0]
+        of_pairs = scored, scored * errors[:, carrier, 0, 0], scored * batch.couplings[:, carrier, 0, 0].abs()
         sums += [part.sum() for part in (*of_molecules, *of_pairs)]
-
-    (filled, of_filled), (empty, of_empty) = sides
-    predicted = reference.couplings(
-        network.crossed(through_space), elements[a], elements[b], arms, filled, empty
-    )
-    label = batch.couplings[:, len(CARRIERS)]
-    of_filled = CROSSED_WEIGHT * of_filled * (batch.bonded[:, None] == 0)
-    terms["coupling"] = terms["coupling"] + _relative((predicted - label).abs(), label, of_filled, of_empty)
     return terms, torch.stack(sums).detach().view(len(CARRIERS), -1)
 
 
-def _relative(error: Tensor, label: Tensor, of_rows: Tensor, of_columns: Tensor) -> Tensor:
-    """The weighted sum of (p, LABELLED, LABELLED) errors, each against the size of its block."""
-    scale = ERROR_FLOOR + ERROR_SHARE * label.square().mean((1, 2), keepdim=True).sqrt()
-    return (of_rows[:, :, None] * of_columns[:, None] * error / scale).sum()
-
-
-def _solve(network: CouplingNetwork, batch: Batch, softness: float) -> list[_Levels]:
-    """The model's levels of each carrier."""
+def matches(network: CouplingNetwork, batch: Batch, softness: float) -> list[_Match]:
+    """For each carrier. Levels within `softness` may mix freely, since a tiny error would mix them."""
     layout = batch.graphs.layout
     unit, lengths = reference.edge_geometry(layout, batch.positions)
-    rank = torch.arange(CANDIDATES, device=unit.device)
-    contacts = network.mixing.contact(batch.graphs)
     found = []
-    for own, contact, places in zip(network(batch.graphs), contacts, (-1 - rank, rank)):
-        indices = batch.n_occupied[:, None] + places
-        exists = (indices >= 0) & (indices < batch.n_basis[:, None])
-        matrices = reference.hamiltonians(layout, own, batch.positions, unit, lengths)
-        energies, vectors = reference.eigenstates(matrices, indices * exists, softness)
-        coefficients = reference.atom_coefficients(layout, vectors)
+    for carrier, (own, bare) in enumerate(zip(*network.with_shapes(batch.graphs))):
+        levels = _solve(bare, batch, carrier, unit, lengths, softness)
+        energies = levels.matrix.diagonal(0, 1, 2)
+        wanted = batch.energies[:, carrier].nan_to_num()
+        weight = _level_weights(batch.energies[:, carrier], levels.exists, carrier)
+        target = batch.values[:, carrier]
+        mix = alignment(levels.values, target, energies, levels.exists, softness)
+        coefficients = (levels.coefficients.flatten(1, 2) @ mix).unflatten(1, (-1, 4))
         amplitudes = reference.amplitudes(layout, own.gains, own.mixing, unit, coefficients)
-        shape = reference.amplitudes(layout, own.gains, own.mixing - contact, unit, coefficients)
-        shifted = energies + own.shifts[:, None]
-        found.append(_Levels(exists, shifted, amplitudes, orbital_values(batch, shape)))
+        found.append(
+            _Match(
+                weight=weight,
+                shape=(levels.values @ mix - target).norm(dim=1) / (target.norm(dim=1) + 1e-9),
+                level=(energies[:, :LABELLED] - wanted).abs(),
+                matched=_matrix_errors(levels.matrix, mix, wanted),
+                amplitudes=amplitudes * _depth_factors(network.depth_gains[carrier], wanted),
+            )
+        )
     return found
+
+
+def _matrix_errors(matrix: Tensor, mix: Tensor, wanted: Tensor) -> Tensor:
+    """(molecules, LABELLED) in eV: how far each matched orbital is from an eigenvector of DFT's level.
+
+    Unlike the orbitals' own error, this stays small and smooth where two levels cross.
+    """
+    return (matrix @ mix - mix * wanted[:, None]).norm(dim=1)
+
+
+def blocks(network: CouplingNetwork, batch: Batch, filled: Tensor, empty: Tensor) -> Tensor:
+    """The model's `Batch.couplings`, from the two carriers' (molecules, n, 7, LABELLED) amplitudes."""
+    a, b = batch.members.T
+    placed = batch.positions[b] @ batch.rotations.mT + batch.shifts
+    is_real = batch.graphs.mask[a, :, None] & batch.graphs.mask[b, None]
+    arms = torch.where(is_real[..., None], placed[:, None] - batch.positions[a, :, None], reference.RANGE)
+    through_space = network.radial()
+    crossed = network.crossed(through_space)[None]
+    tables = torch.cat([through_space, crossed])
+    elements = batch.graphs.elements
+    # A bonded pair's first molecule takes its rows from the second half of the table.
+    rows = elements[a] + tables.shape[2] * batch.bonded[:, None]
+    if batch.bonded.any():
+        tables = torch.cat([tables, torch.cat([network.bonded(), crossed])], 1)
+    side_a = torch.stack([filled, empty, filled]).index_select(1, a)
+    side_b = _turned(torch.stack([filled, empty, empty]).index_select(1, b), batch.rotations)
+    return reference.couplings(tables, rows, elements[b], arms, side_a, side_b).movedim(0, 1)
+
+
+def _relative(error: Tensor, label: Tensor, of_rows: Tensor, of_columns: Tensor) -> Tensor:
+    """The weighted sum of (p, 3, LABELLED, LABELLED) errors, each against the size of its block."""
+    scale = ERROR_FLOOR + ERROR_SHARE * label.square().mean((2, 3), keepdim=True).sqrt()
+    return (of_rows[..., None] * of_columns[:, :, None] * error / scale).sum()
+
+
+def _solve(
+    own: reference.Parameters, batch: Batch, carrier: int, unit: Tensor, lengths: Tensor, softness: float
+) -> _Levels:
+    layout = batch.graphs.layout
+    rank = torch.arange(CANDIDATES, device=unit.device)
+    indices = batch.n_occupied[:, None] + (-1 - rank, rank)[carrier]
+    exists = (indices >= 0) & (indices < batch.n_basis[:, None])
+    matrices = reference.hamiltonians(layout, own, batch.positions, unit, lengths)
+    _, vectors = reference.eigenstates(matrices, indices * exists, softness, batch.n_basis.tolist())
+    fixed = vectors.detach() * exists[:, None]
+    matrix = fixed.mT @ (matrices @ fixed) + torch.diag_embed(own.shifts[:, None] * exists)
+    coefficients = reference.atom_coefficients(layout, vectors)
+    amplitudes = reference.amplitudes(layout, own.gains, own.mixing, unit, coefficients)
+    return _Levels(exists, matrix, coefficients, orbital_values(batch, amplitudes))
 
 
 def orbital_values(batch: Batch, amplitudes: Tensor) -> Tensor:
@@ -166,8 +202,11 @@ def alignment(predicted: Tensor, target: Tensor, energies: Tensor, exists: Tenso
 def _level_weights(labelled: Tensor, exists: Tensor, carrier: int) -> Tensor:
     """(molecules, LABELLED), from DFT's energies. It is zero for a level that either side lacks."""
     known = exists[:, :LABELLED] & labelled.isfinite()
-    diffuse = torch.sigmoid(DIFFUSE_SHARPNESS * (labelled.nan_to_num() - DIFFUSE_LEVEL))
-    return known * labelled.new_tensor(LEVEL_WEIGHTS[carrier]) * (1 - DIFFUSE_DISCOUNT * diffuse)
+    levels = labelled.nan_to_num()
+    diffuse = torch.sigmoid(DIFFUSE_SHARPNESS * (levels - DIFFUSE_LEVEL))
+    nearness = torch.exp(-((levels - levels[:, :1]) / NEAR_LEVEL).square())
+    by_rank = labelled.new_tensor(LEVEL_WEIGHTS[carrier])
+    return known * by_rank * (1 + nearness * (by_rank < 1)) * (1 - DIFFUSE_DISCOUNT * diffuse)
 
 
 def _depth_factors(gains: Tensor, energies: Tensor) -> Tensor:
@@ -178,9 +217,11 @@ def _depth_factors(gains: Tensor, energies: Tensor) -> Tensor:
 
 
 def _turned(amplitudes: Tensor, rotations: Tensor) -> Tensor:
-    """(p, n, 7, k) amplitudes of molecules that are turned by (p, 3, 3) rotations."""
-    p = rotations[:, None, None] @ reference.p_vectors(amplitudes)
-    return torch.cat([amplitudes[:, :, :1], p.flatten(2, 3)], 2)
+    """(..., p, n, 7, k) amplitudes of molecules that are turned by (p, 3, 3) rotations."""
+    turns = torch.zeros((len(rotations), 7, 7), device=rotations.device)
+    turns[:, 0, 0] = 1
+    turns[:, 1:4, 1:4] = turns[:, 4:, 4:] = rotations
+    return torch.einsum("pcd,...pndk->...pnck", turns, amplitudes)
 
 
 def summarise(sums: Tensor) -> str:
