@@ -1,11 +1,11 @@
 """The coupling model in plain PyTorch. Training runs on it, and every compiled path is tested against it.
 
 A molecule's tight-binding Hamiltonian has s and p functions on heavy atoms and s on hydrogens. Its
-eigenvectors become seven amplitudes per atom (s, outer p, inner p), and two molecules' amplitudes meet in
-a two-centre sum. Molecules of one call are padded to the same number of atoms.
+eigenvectors become thirteen amplitudes per atom (s, outer p, inner p, d), and two molecules' amplitudes meet
+in a two-centre sum. Molecules of one call are padded to the same number of atoms.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,14 +21,23 @@ SWITCH_WIDTH = 0.5
 # Radial functions between (s, outer p . arm, inner p . arm) of two atoms, then between their two p vectors.
 ALONG_TERMS = 9
 ACROSS_TERMS = 4
+# Then, for two heavy atoms: a's d with b's outer p, along the arm and across it, and b's d with a's.
+D_TERMS = 4
+N_TERMS = ALONG_TERMS + ACROSS_TERMS + D_TERMS
 # Å. Each atom's charge is a cloud of about this size. Nearer effects are part of the atoms' own levels.
 SOFTENING = 2.0
-# For each of an atom's seven amplitudes, its shell: s, outer p or inner p.
+# For each of an atom's s and p amplitudes, its shell: s, outer p or inner p.
 SHELL_OF_AMPLITUDE = [0, 1, 1, 1, 2, 2, 2]
+SP_AMPLITUDES = len(SHELL_OF_AMPLITUDE)
+# The d amplitudes follow them. They are the elements xx, yy, zz, xy, xz and yz of a symmetric matrix.
+D_ROWS = [0, 1, 2, 0, 0, 1]
+D_COLUMNS = [0, 1, 2, 1, 2, 2]
+D_MATRIX = [[0, 3, 4], [3, 1, 5], [4, 5, 2]]
+N_AMPLITUDES = SP_AMPLITUDES + len(D_ROWS)
 # For each of an atom's four basis functions, its level: s or p.
 _LEVEL_OF_SLOT = [0, 1, 1, 1]
-# For each amplitude, a basis function that its atom must have: only the inner ones need a p.
-_SLOT_OF_AMPLITUDE = [0, 0, 0, 0, 1, 1, 1]
+# For each amplitude, a basis function that its atom must have: the inner p and the d need a p.
+_SLOT_OF_AMPLITUDE = [0] * 4 + [1] * (N_AMPLITUDES - 4)
 # eV. Padding rows get distinct levels far above the real ones, so that they never mix with them.
 _PADDING_LEVEL = 60
 _PADDING_SPACING = 1 / 8
@@ -60,7 +69,7 @@ class Parameters:
     hopping: (e, 2, 5, 2) the block towards the edge's far atom and the block on its own atom, each as
         x * (a + b * (x - 1)) with x = (typical length / length)².
     gains: (molecules, n, 3) of an atom's own coefficients in its s, outer and inner amplitudes.
-    mixing: (bonds, 2, 2, 5) for the outer and inner shell, blocks on the far and the own atom.
+    mixing: (bonds, 3, 2, 5) for the outer, the inner and the d shell, blocks on the far and the own atom.
     shifts: (molecules,) added to the eigenvalues.
     """
 
@@ -159,24 +168,32 @@ def atom_coefficients(layout: Layout, vectors: Tensor) -> Tensor:
 
 
 def amplitudes(layout: Layout, gains: Tensor, mixing: Tensor, unit: Tensor, coefficients: Tensor) -> Tensor:
-    """One carrier's (molecules, n, 7, k) amplitudes of (molecules, n, 4, k) coefficients.
+    """One carrier's (molecules, n, N_AMPLITUDES, k) amplitudes of (molecules, n, 4, k) coefficients.
 
-    A hydrogen gets an outer p from its neighbour, which stands in for three-centre terms. It has no inner p.
+    A hydrogen gets an outer p from its neighbour, which stands in for three-centre terms. It has no inner p
+    and no d. Each bond gives its atom the d of a p that is moved along it.
     """
     bonds = layout.edges[: layout.n_bonds]
+    unit = unit[: layout.n_bonds]
     flat = coefficients.flatten(0, 1)
     s_and_p_twice = torch.cat([flat, flat[:, 1:]], 1)
     own = gains.flatten(0, 1)[:, SHELL_OF_AMPLITUDE, None] * s_and_p_twice
 
-    # One 8 x 8 map a bond: from the s and p of its far and own atom, to the s and p of both shells.
-    maps = blocks(mixing, unit[: layout.n_bonds, None, None]).transpose(2, 3).flatten(3).flatten(1, 2)
-    sources = flat.index_select(0, bonds.flip(1).flatten()).view(len(bonds), 8, -1)
-    mixed = flat.new_zeros(len(flat), 8, flat.shape[2]).index_add(0, bonds[:, 0], maps @ sources)
-    outer, inner = mixed.chunk(2, 1)
-    from_bonds = torch.cat([outer, inner[:, 1:]], 1)
+    # From here on the last axis runs over the bonds, so that every product is one long loop.
+    u = unit.T.contiguous()
+    sources = flat.index_select(0, bonds.flip(1).flatten()).unflatten(0, (-1, 2))
+    s, p = sources.permute(1, 3, 2, 0).contiguous().split([1, 3], 2)
+    along = (p * u).sum(2, keepdim=True)
+    ss, sp, ps, pi, delta = mixing.permute(3, 1, 2, 0).contiguous()[:, :, :, None, None].unbind()
+    outer, inner, moved = ((pi * p).sum(1) + (ps * s + delta * along).sum(1) * u).unbind()
+    d = moved[:, D_ROWS] * u[D_COLUMNS] + moved[:, D_COLUMNS] * u[D_ROWS]
+    by_bond = torch.cat([(ss[0] * s + sp[0] * along).sum(0), outer, inner, d], 1).permute(2, 1, 0)
 
+    total = torch.nn.functional.pad(own, (0, 0, 0, len(D_ROWS))).index_add(
+        0, bonds[:, 0], by_bond.contiguous()
+    )
     present = (layout.slots.flatten(0, 1) < layout.size)[:, _SLOT_OF_AMPLITUDE, None]
-    return ((own + from_bonds) * present).unflatten(0, coefficients.shape[:2])
+    return (total * present).unflatten(0, coefficients.shape[:2])
 
 
 def radial_basis(squared: Tensor) -> Tensor:
@@ -188,31 +205,70 @@ def radial_basis(squared: Tensor) -> Tensor:
 def couplings(
     table: Tensor, elements_a: Tensor, elements_b: Tensor, arms: Tensor, a: Tensor, b: Tensor
 ) -> Tensor:
-    """(..., p, k, l) couplings of amplitudes a (..., p, n, 7, k) and b (..., p, m, 7, l).
+    """(..., p, k, l) couplings of a (..., p, n, N_AMPLITUDES, k) and b (..., p, m, N_AMPLITUDES, l).
 
-    table: (..., elements, elements, ALONG_TERMS + ACROSS_TERMS, POWERS).
+    table: (..., elements, elements, N_TERMS, POWERS).
     elements_a: (p, n). elements_b: (p, m). arms: (p, n, m, 3), from a to b.
     """
-    p, n, m = arms.shape[:3]
-    dimer, i, j = (arms.square().sum(3) < RANGE**2).nonzero().T
-    kinds, order = (elements_a[dimer, i] * table.shape[-3] + elements_b[dimer, j]).sort(stable=True)
-    dimer, i, j = dimer[order], i[order], j[order]
-    # From here on the last axis runs over the atom pairs in range, so that every product is one long loop.
+    kinds = elements_a[:, :, None] * table.shape[-3] + elements_b[:, None]
+    in_range = arms.square().sum(3) < RANGE**2
+    both_heavy = in_range & (elements_a[:, :, None] > 0) & (elements_b[:, None] > 0)
+    sp_table, d_table = table.flatten(-4, -3).split([N_TERMS - D_TERMS, D_TERMS], -2)
+    s_and_p = (own[..., :SP_AMPLITUDES, :] for own in (a, b))
+    outer_and_d = (torch.cat([own[..., 1:4, :], own[..., SP_AMPLITUDES:, :]], -2) for own in (a, b))
+    without_d = _pair_sum(_sp_fields, sp_table, kinds, arms, in_range, *s_and_p)
+    return without_d + _pair_sum(_d_fields, d_table, kinds, arms, both_heavy, *outer_and_d)
+
+
+def _pair_sum(
+    fields_of: Callable[[Sequence[Tensor], Tensor, Tensor], Tensor],
+    tables: Tensor,
+    kinds: Tensor,
+    arms: Tensor,
+    chosen: Tensor,
+    a: Tensor,
+    b: Tensor,
+) -> Tensor:
+    """Over the (p, n, m) `chosen` atom pairs. `fields_of` gives what multiplies each of a's amplitudes."""
+    p, n, m = chosen.shape
+    sorted_kinds, order = kinds[chosen].sort(stable=True)
+    dimer, i, j = chosen.nonzero()[order].T
+    # From here on the last axis runs over the atom pairs, so that every product is one long loop.
     arm = arms[dimer, i, j].T.contiguous()
-    radial = _radial_values(table.flatten(-4, -3), kinds, arm.square().sum(0))[..., None, :, :]
+    functions = _radial_values(tables, sorted_kinds, arm.square().sum(0))[..., None, :, :].split(1, -2)
     sources = b.movedim((-1, -2), (-4, -3)).flatten(-2)
-    s, *shells = sources.gather(-1, (dimer * m + j).expand(*sources.shape[:-1], -1)).split([1, 3, 3], -2)
-
-    functions = radial.split(1, -2)
-    along = [s, *((shell * arm).sum(-2, keepdim=True) for shell in shells)]
-    on_s, *on_arm = (_combined(functions[row : row + 3], along) for row in range(0, ALONG_TERMS, 3))
-    across = (functions[row : row + 2] for row in range(ALONG_TERMS, ALONG_TERMS + ACROSS_TERMS, 2))
-    on_p = [_combined([pull, *row], [arm, *shells]) for pull, row in zip(on_arm, across)]
-
-    fields = torch.cat([on_s, *on_p], -2)
+    fields = fields_of(functions, arm, sources.gather(-1, (dimer * m + j).expand(*sources.shape[:-1], -1)))
     at_atoms = fields.new_zeros(*fields.shape[:-1], p * n)
     at_atoms = at_atoms.scatter_add(-1, (dimer * n + i).expand_as(fields), fields).unflatten(-1, (p, n))
     return torch.einsum("...pnck,...lcpn->...pkl", a, at_atoms)
+
+
+def _sp_fields(functions: Sequence[Tensor], arm: Tensor, b: Tensor) -> Tensor:
+    s, *shells = b.split([1, 3, 3], -2)
+    along = [s, *(_along(shell, arm) for shell in shells)]
+    on_s, *on_arm = (_combined(functions[row : row + 3], along) for row in range(0, ALONG_TERMS, 3))
+    across = (functions[row : row + 2] for row in range(ALONG_TERMS, ALONG_TERMS + ACROSS_TERMS, 2))
+    on_p = [_combined([pull, *row], [arm, *shells]) for pull, row in zip(on_arm, across)]
+    return torch.cat([on_s, *on_p], -2)
+
+
+def _d_fields(functions: Sequence[Tensor], arm: Tensor, b: Tensor) -> Tensor:
+    """A d matrix times the arm meets the other atom's outer p as a p would."""
+    outer, d = b.split([3, len(D_ROWS)], -2)
+    elements = d.split(1, -2)
+    axes = arm.split(1)
+    d_arm = torch.cat([_combined([elements[k] for k in row], axes) for row in D_MATRIX], -2)
+    on_d_arm, on_outer = (
+        _combined([along * _along(source, arm), across], [arm, source])
+        for source, (along, across) in zip((outer, d_arm), (functions[:2], functions[2:]))
+    )
+    pulls = on_d_arm.split(1, -2)
+    mixed = [pulls[i] * axes[j] + pulls[j] * axes[i] for i, j in zip(D_ROWS[3:], D_COLUMNS[3:])]
+    return torch.cat([on_outer, on_d_arm * arm, *mixed], -2)
+
+
+def _along(vectors: Tensor, arm: Tensor) -> Tensor:
+    return (vectors * arm).sum(-2, keepdim=True)
 
 
 def _radial_values(tables: Tensor, kinds: Tensor, squared: Tensor) -> Tensor:
@@ -232,8 +288,8 @@ def _combined(factors: Sequence[Tensor], terms: Sequence[Tensor]) -> Tensor:
 
 
 def p_vectors(amplitudes: Tensor) -> Tensor:
-    """(molecules, n, 7, k) to the outer and inner p: (molecules, n, 2, 3, k)."""
-    return amplitudes[:, :, 1:].unflatten(2, (2, 3))
+    """(molecules, n, N_AMPLITUDES, k) to the outer and inner p: (molecules, n, 2, 3, k)."""
+    return amplitudes[:, :, 1:SP_AMPLITUDES].unflatten(2, (2, 3))
 
 
 def switch_scale(cutoff: float) -> float:

@@ -12,15 +12,18 @@ from ase_orbml.kernels.cpu.lanes import (
     difference,
     dot,
     double,
+    elementwise,
     entry,
     inline,
     lane,
     lanes,
     leaf,
     maximum,
+    mixed_products,
     plus,
     scaled,
     single,
+    symmetric_times,
     transpose_tile,
     vector,
 )
@@ -30,14 +33,17 @@ from ase_orbml.kernels.cpu.matrix import (
     inverse_root,
     load_positions,
     measure_edges,
+    moved_p,
     sandwiched,
     stretch,
 )
 from ase_orbml.kernels.cpu.orbitals import Copies
 from ase_orbml.kernels.cpu.pairs import (
     Radial,
+    d_times,
     load_pieces,
     pair_work,
+    place,
     powers,
     projections,
     radial,
@@ -46,7 +52,7 @@ from ase_orbml.kernels.cpu.pairs import (
     terms,
 )
 from ase_orbml.kernels.cpu.pieces import Layout, Sites, meetings
-from ase_orbml.kernels.cpu.plans import RECORD, Plan
+from ase_orbml.kernels.cpu.plans import Plan
 from ase_orbml.kernels.reference import RANGE, SOFTENING
 from ase_orbml.kernels.system import DEGENERATE, Template
 
@@ -70,6 +76,24 @@ def _pull_dots(gradient: Value, at: int, outer: Value, inner_: Value, other: Val
     accumulate(gradient, at, plus(scaled(outer, vector(other, j + 4)), inner_, vector(other, j + 7)))
 
 
+@inline
+def _pull_d(own: Value, other: Value, along: Value, across: Value, d: Value) -> Value:
+    """Spread the terms of one atom's d with the other's outer p. Each is (record, gradient, place).
+
+    Returns the derivative by d.
+    """
+    record, gradient, i = own
+    p = vector(other[0], other[2] + 4)
+    d_arm = d_times(record, i, d)
+    on_d_along = along * dot(p, d)
+    on_p_along = along * dot(d_arm, d)
+    on_d_arm = plus(scaled(on_d_along, d), across, p)
+    accumulate(gradient, i + 10, elementwise(on_d_arm, d))
+    accumulate(gradient, i + 13, mixed_products(on_d_arm, d))
+    accumulate(other[1], other[2] + 4, plus(scaled(on_p_along, d), across, d_arm))
+    return plus(plus(d_times(record, i, on_d_arm), on_d_along, d_arm), on_p_along, p)
+
+
 @leaf
 def _pull_sum(
     model: Radial, slopes: Value, layout: Layout, kinds: Value, work: Value, weights: Value, gradients: Value
@@ -86,12 +110,12 @@ def _pull_sum(
     reach = single(model.cutoff**2)
     on_u = -2 / RANGE**2 * on_sum
     for atom in range(layout.shapes[kind_a, 1]):
-        i = RECORD * atom
+        i = place(atom, heavy_a)
         element = layout.elements[kind_a, atom]
         origin = vector(a, i)
         on_origin = zero, zero, zero
         for other in range(layout.shapes[kind_b, 1]):
-            j = RECORD * other
+            j = place(other, heavy_b)
             facing = layout.elements[kind_b, other]
             table = model.table[element, facing]
             slope = slopes[element, facing]
@@ -118,6 +142,10 @@ def _pull_sum(
                 _pull_dots(ga, i + 7, io, ii, b, j)
             if heavy[1]:
                 _pull_dots(gb, j + 7, oi, ii, a, i)
+            if heavy[0] and heavy[1]:
+                of_a = _pull_d((a, ga, i), (b, gb, j), w * radial(table, 13, u), w * radial(table, 14, u), d)
+                of_b = _pull_d((b, gb, j), (a, ga, i), w * radial(table, 15, u), w * radial(table, 16, u), d)
+                on_d = plus(of_a, 1, of_b)
             _pull_dots(ga, i + 4, oo, oi, b, j)
             _pull_dots(gb, j + 4, oo, io, a, i)
             on_d = _pull_projections(
@@ -207,9 +235,13 @@ def _pull_record(
         unit = vector(edges, 4 * e)
         turning = zero, zero, zero
         at = places[i]
-        for shell in range(2 if i < t.n_heavy else 1):
+        for shell in range(3 if i < t.n_heavy else 1):
             s = zero if shell else on_record[at + 3]
             p = vector(on_record, at + 4 + 3 * shell)
+            if shell == 2:
+                diagonal, mixed = scaled(2, p), vector(on_record, at + 13)
+                p = symmetric_times(diagonal, mixed, unit)
+                turning = plus(turning, 1, symmetric_times(diagonal, mixed, moved_p(t, e, unit, c)))
             for side in range(2):
                 block = t.mixing[e, shell, side]
                 j = t.edges[e, 1 - side]

@@ -249,3 +249,22 @@ def scaled(factor: Value, v: Value) -> Value:
 @inline
 def plus(a: Value, factor: Value, b: Value) -> Value:
     return a[0] + factor * b[0], a[1] + factor * b[1], a[2] + factor * b[2]
+
+
+@inline
+def elementwise(a: Value, b: Value) -> Value:
+    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
+
+
+@inline
+def mixed_products(a: Value, b: Value) -> Value:
+    """The xy, xz and yz elements of the outer product of a and b plus that of b and a."""
+    return a[0] * b[1] + a[1] * b[0], a[0] * b[2] + a[2] * b[0], a[1] * b[2] + a[2] * b[1]
+
+
+@inline
+def symmetric_times(diagonal: Value, mixed: Value, v: Value) -> Value:
+    """A symmetric matrix, given by its diagonal and its xy, xz and yz, times a vector."""
+    x = dot((diagonal[0], mixed[0], mixed[1]), v)
+    y = dot((mixed[0], diagonal[1], mixed[2]), v)
+    return x, y, dot((mixed[1], mixed[2], diagonal[2]), v)

@@ -63,6 +63,13 @@ def applied(block: Value, unit: Value, c: Value, atom: int) -> Value:
 
 
 @inline
+def moved_p(t: Template, e: int, unit: Value, c: Value) -> Value:
+    """The p whose shift along bond e gives its own atom a d."""
+    from_far = applied(t.mixing[e, 2, 0], unit, c, t.edges[e, 1])[1]
+    return plus(from_far, 1, applied(t.mixing[e, 2, 1], unit, c, t.edges[e, 0])[1])
+
+
+@inline
 def sandwiched(block: Value, unit: Value, left: Value, i: int, right: Value, j: int) -> Value:
     s, p = applied(block, unit, right, j)
     return left[4 * i] * s + dot(vector(left, 4 * i + 1), p)

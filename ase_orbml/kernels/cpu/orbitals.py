@@ -14,6 +14,7 @@ from ase_orbml.kernels.cpu.lanes import (
     difference,
     dot,
     double,
+    elementwise,
     entry,
     if_less,
     inline,
@@ -22,12 +23,13 @@ from ase_orbml.kernels.cpu.lanes import (
     largest,
     leaf,
     maximum,
+    mixed_products,
     plus,
     scaled,
     sqrt,
     vector,
 )
-from ase_orbml.kernels.cpu.matrix import applied, assemble, load_positions, measure_edges
+from ase_orbml.kernels.cpu.matrix import applied, assemble, load_positions, measure_edges, moved_p
 from ase_orbml.kernels.cpu.pieces import Layout, Sites, outline
 from ase_orbml.kernels.cpu.plans import Plan
 from ase_orbml.kernels.system import ANCHOR_SHARE, LAB_DIRECTION, STRETCH_LIMITS, Lattice, Template
@@ -149,6 +151,8 @@ def _record(t: Template, places: Value, x: Value, edges: Value, c: Value, out: V
         out[at + 3] = t.gains[atom, 0] * c[4 * atom]
         for k in range(6):
             out[at + 4 + k] = t.gains[atom, 1 + k // 3] * c[4 * atom + 1 + k % 3]
+            if atom < t.n_heavy:
+                out[at + 10 + k] = double(0)
     for e in range(len(t.mixing)):
         i = t.edges[e, 0]
         unit = vector(edges, 4 * e)
@@ -159,6 +163,10 @@ def _record(t: Template, places: Value, x: Value, edges: Value, c: Value, out: V
                 if shell == 0:
                     out[at + 3] += s
                 accumulate(out, at + 4 + 3 * shell, p)
+        if i < t.n_heavy:
+            moved = moved_p(t, e, unit, c)
+            accumulate(out, at + 10, scaled(2, elementwise(moved, unit)))
+            accumulate(out, at + 13, mixed_products(moved, unit))
 
 
 @entry

@@ -7,6 +7,7 @@ import numpy as np
 from ase_orbml.kernels.cpu.lanes import (
     WIDTH,
     Value,
+    accumulate,
     aligned,
     allocating,
     difference,
@@ -19,11 +20,12 @@ from ase_orbml.kernels.cpu.lanes import (
     maximum,
     minimum,
     single,
+    symmetric_times,
     transpose_tile,
     vector,
 )
 from ase_orbml.kernels.cpu.pieces import Layout, Sites, meetings
-from ase_orbml.kernels.cpu.plans import RECORD
+from ase_orbml.kernels.cpu.plans import HEAVY_RECORD, RECORD
 from ase_orbml.kernels.reference import RANGE
 from ase_orbml.kernels.system import CLASH
 
@@ -60,13 +62,29 @@ def radial(table: Value, term: int, u: Value) -> Value:
 
 
 @inline
+def place(atom: int, n_heavy: int) -> int:
+    """Where an atom starts in its piece's record."""
+    return RECORD * atom + (HEAVY_RECORD - RECORD) * min(atom, n_heavy)
+
+
+@inline
+def d_times(record: Value, at: int, v: Value) -> Value:
+    return symmetric_times(vector(record, at + 10), vector(record, at + 13), v)
+
+
+@inline
 def projections(record: Value, at: int, d: Value) -> Value:
     return record[at + 3], dot(vector(record, at + 4), d), dot(vector(record, at + 7), d)
 
 
 @inline
+def _d_terms(table: Value, term: int, u: Value, d_arm: Value, d: Value, p: Value, p_along: Value) -> Value:
+    return radial(table, term, u) * dot(d_arm, d) * p_along + radial(table, term + 1, u) * dot(d_arm, p)
+
+
+@inline
 def terms(table: Value, u: Value, a: Value, i: int, b: Value, j: int, d: Value, heavy: Value) -> Value:
-    """Two atoms' share of the coupling, over u³. Only those that are `heavy` have an inner p."""
+    """Two atoms' share of the coupling, over u³. Only those that are `heavy` have an inner p and a d."""
     left = projections(a, i, d)
     right = projections(b, j, d)
     on_s = radial(table, 0, u) * right[0] + radial(table, 1, u) * right[1]
@@ -82,6 +100,8 @@ def terms(table: Value, u: Value, a: Value, i: int, b: Value, j: int, d: Value, 
         if heavy[1]:
             on_inner += radial(table, 8, u) * right[2]
             value += radial(table, 12, u) * dot(vector(a, i + 7), vector(b, j + 7))
+            value += _d_terms(table, 13, u, d_times(a, i, d), d, vector(b, j + 4), right[1])
+            value += _d_terms(table, 15, u, d_times(b, j, d), d, vector(a, i + 4), left[1])
         value += left[2] * on_inner
     return value + left[0] * on_s + left[1] * on_outer
 
@@ -98,14 +118,15 @@ def _add_class(
     shape_b = layout.shapes[kinds[1]]
     elements_b = layout.elements[kinds[1]]
     for atom in range(0 if heavy[0] else shape_a[0], shape_a[0] if heavy[0] else shape_a[1]):
-        i = RECORD * atom
+        i = place(atom, shape_a[0])
         tables = model.table[layout.elements[kinds[0], atom]]
         for other in range(0 if heavy[1] else shape_b[0], shape_b[0] if heavy[1] else shape_b[1]):
-            d = difference(vector(b, RECORD * other), vector(a, i))
+            j = place(other, shape_b[0])
+            d = difference(vector(b, j), vector(a, i))
             squared = dot(d, d)
             u = powers(squared)
             depth = maximum(reach - squared, 0)
-            total += u[1] * terms(tables[elements_b[other]], u, a, i, b, RECORD * other, d, heavy)
+            total += u[1] * terms(tables[elements_b[other]], u, a, i, b, j, d, heavy)
             contact += depth * depth
             nearest = minimum(nearest, squared)
     return total, contact, minimum(clearance, nearest * (1 / CLASH[2 - heavy[0] - heavy[1]] ** 2))
@@ -122,12 +143,12 @@ def _sum(model: Radial, layout: Layout, kinds: Value, a: Value, b: Value) -> Val
 
 @inline
 def record_tiles(layout: Layout, kind: int) -> int:
-    return (RECORD * layout.shapes[kind, 1] + WIDTH - 1) // WIDTH
+    return (place(layout.shapes[kind, 1], layout.shapes[kind, 0]) + WIDTH - 1) // WIDTH
 
 
 @allocating
 def record_buffer() -> Value:
-    return lanes(aligned(WIDTH * RECORD, np.float32))
+    return lanes(aligned(WIDTH * HEAVY_RECORD, np.float32))
 
 
 @leaf
@@ -153,8 +174,7 @@ def load_pieces(layout: Layout, records: Value, vectors: Value, waiting: Value, 
     for tile in range(record_tiles(layout, kind_b)):
         transpose_tile(records, starts[1], tile, b, WIDTH * tile)
     for atom in range(layout.shapes[kind_b, 1]):
-        for axis in range(3):
-            b[RECORD * atom + axis] += lanes(offsets)[axis]
+        accumulate(b, place(atom, layout.shapes[kind_b, 0]), vector(lanes(offsets), 0))
     return used, (kind_a, kind_b)
 
 

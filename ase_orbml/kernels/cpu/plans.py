@@ -6,10 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ase_orbml.kernels.cpu.lanes import WIDTH
+from ase_orbml.kernels.reference import N_AMPLITUDES, SP_AMPLITUDES
 from ase_orbml.kernels.system import Template
 
-# Floats an atom in a site's record: its position about the centre of mass, then its seven amplitudes.
-RECORD = 10
+# Floats an atom in a site's record: its position about the centre of mass, then its s and p amplitudes.
+RECORD = 3 + SP_AMPLITUDES
+# Those of a heavy atom, whose d amplitudes follow.
+HEAVY_RECORD = 3 + N_AMPLITUDES
 
 
 class Elimination(NamedTuple):
@@ -114,10 +117,11 @@ def _least_fill_first(widths: np.ndarray, edges: np.ndarray) -> list[np.ndarray]
 def _partition(elements: np.ndarray, bonds: np.ndarray) -> Partition:
     groups = [own[np.argsort(-elements[own], kind="stable")] for own in _compact_groups(elements, bonds)]
     counts = np.array([len(own) for own in groups], np.int64)
-    tiles = np.cumsum([0, *(-(-RECORD * counts // WIDTH))], dtype=np.int64)
+    floats = np.where(elements > 0, HEAVY_RECORD, RECORD)
+    tiles = np.cumsum([0, *(-(-floats[own].sum() // WIDTH) for own in groups)], dtype=np.int64)
     places = np.empty(len(elements), np.int64)
     for own, tile in zip(groups, tiles):
-        places[own] = WIDTH * tile + RECORD * np.arange(len(own))
+        places[own] = WIDTH * tile + floats[own].cumsum() - floats[own]
     members = np.array([np.pad(own, (0, WIDTH - len(own)), mode="edge") for own in groups], np.int64)
     return Partition(members, counts, tiles, places)
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ase_orbml.kernels.reference import POWERS, switch_scale
+from ase_orbml.kernels.reference import N_AMPLITUDES, POWERS, switch_scale
 from ase_orbml.kernels.system import Part, System
 
 Shapes = dict[str, tuple[torch.dtype, tuple[int, ...]]]
@@ -214,7 +214,8 @@ def upload_sites(system: System, device: str) -> tuple[list[Tensor], int]:
     counts = np.array([len(t.elements) for t in templates], np.int64)
     shapes = np.column_stack([counts.cumsum() - counts, [t.n_heavy for t in templates], counts])
     shapes = shapes[system.part_of_molecule[system.molecule]]
-    ends = 10 * shapes[:, 2].cumsum()
+    lengths = (3 + N_AMPLITUDES) * shapes[:, 2]
+    ends = lengths.cumsum()
     elements = np.concatenate([t.elements for t in templates])
-    arrays = system.molecule, ends - 10 * shapes[:, 2], shapes.astype(np.int32), elements.astype(np.int32)
+    arrays = system.molecule, ends - lengths, shapes.astype(np.int32), elements.astype(np.int32)
     return [torch.tensor(array, device=device) for array in arrays], int(ends[-1])

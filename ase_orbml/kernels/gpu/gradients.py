@@ -23,9 +23,11 @@ from ase_orbml.kernels.gpu.vectors import (
     difference,
     dot,
     edge_block,
+    elementwise,
     load3,
-    load_block,
     measure_edge,
+    mixed_products,
+    mixing_block,
     plus,
     read3,
     scaled,
@@ -34,6 +36,7 @@ from ase_orbml.kernels.gpu.vectors import (
     soft_arms,
     stretch,
     summed,
+    symmetric_times,
 )
 
 DEGENERATE = tl.constexpr(system.DEGENERATE)
@@ -45,6 +48,17 @@ def _radial_row(table: Value, term: Value, u: Value) -> Value:
 
 
 @triton.jit
+def _pull_d(own: Value, p: Value, along: Value, across: Value, d: Value) -> Value:
+    """Of one atom's d with the other's outer p: the derivatives by d times the arm, p and the arm."""
+    d_arm = symmetric_times(own[3], own[4], d)
+    on_d_along = along * dot(p, d)
+    on_p_along = along * dot(d_arm, d)
+    on_d_arm = plus(scaled(on_d_along, d), across, p)
+    on_arm = plus(plus(symmetric_times(own[3], own[4], on_d_arm), on_d_along, d_arm), on_p_along, p)
+    return on_d_arm, plus(scaled(on_p_along, d), across, d_arm), on_arm
+
+
+@triton.jit
 def _pull_atoms(
     at: Value,
     n: Value,
@@ -53,6 +67,7 @@ def _pull_atoms(
     d: Value,
     outer: Value,
     inner: Value,
+    on_d_arm: Value,
     mask: Value,
     AXIS: tl.constexpr,
 ) -> None:
@@ -61,6 +76,8 @@ def _pull_atoms(
     tl.atomic_add(at + 3 * n, tl.sum(pull[0], AXIS), mask, sem="relaxed")
     add3(at + 4 * n, n, summed(plus(outer, pull[1], d), AXIS), mask)
     add3(at + 7 * n, n, summed(plus(inner, pull[2], d), AXIS), mask)
+    add3(at + 10 * n, n, summed(elementwise(on_d_arm, d), AXIS), mask)
+    add3(at + 13 * n, n, summed(mixed_products(on_d_arm, d), AXIS), mask)
 
 
 @triton.jit
@@ -121,14 +138,19 @@ def pull_pairs(
                         left[2],
                     )
                     on_d = plus(plus(on_d, pull_b[1], right[1]), pull_b[2], right[2])
+                    of_a = _pull_d(left, right[1], w * radial(table, 13, u), w * radial(table, 14, u), d)
+                    of_b = _pull_d(right, left[1], w * radial(table, 15, u), w * radial(table, 16, u), d)
+                    on_d = plus(plus(on_d, 1, of_a[2]), 1, of_b[2])
                     oo, oi = w * radial(table, 9, u), w * radial(table, 10, u)
                     io, ii = w * radial(table, 11, u), w * radial(table, 12, u)
-                    outer = plus(scaled(oo, right[1]), oi, right[2])
+                    outer = plus(plus(of_b[1], oo, right[1]), oi, right[2])
                     inner = plus(scaled(io, right[1]), ii, right[2])
-                    _pull_atoms(on_a + i, a[3], scaled(-1, on_d), pull_a, d, outer, inner, i < a[3], 1)
-                    outer = plus(scaled(oo, left[1]), io, left[2])
+                    _pull_atoms(
+                        on_a + i, a[3], scaled(-1, on_d), pull_a, d, outer, inner, of_a[0], i < a[3], 1
+                    )
+                    outer = plus(plus(of_a[1], oo, left[1]), io, left[2])
                     inner = plus(scaled(oi, left[1]), ii, left[2])
-                    _pull_atoms(on_b + j, b[3], on_d, pull_b, d, outer, inner, j < b[3], 0)
+                    _pull_atoms(on_b + j, b[3], on_d, pull_b, d, outer, inner, of_b[0], j < b[3], 0)
 
 
 @triton.jit
@@ -174,22 +196,25 @@ def _pull_record(
         e = first + tl.arange(0, 128)
         bond = e < t.n_bonds
         edge = measure_edge(t, local, e, bond)
-        for shell in tl.static_range(2):
-            s = tl.load(on_record + 3 * t.n + edge[0], bond, 0) * (1 - shell)
-            p = load3(
-                on_record + (4 + 3 * shell) * t.n + edge[0],
-                t.n,
-                bond & (edge[0] < (t.n_heavy if shell else t.n)),
-            )
+        for shell in tl.static_range(3):
+            s = tl.load(on_record + 3 * t.n + edge[0], bond, 0) * (shell == 0)
+            at = on_record + (4 + 3 * shell) * t.n + edge[0]
+            present = bond & (edge[0] < (t.n_heavy if shell else t.n))
+            p = load3(at, t.n, present)
+            if shell == 2:
+                diagonal, mixed = scaled(2, p), load3(at + 3 * t.n, t.n, present)
+                p = symmetric_times(diagonal, mixed, edge[2])
             for side in tl.static_range(2):
-                block = load_block(t.mixing + 20 * e + 10 * shell + 5 * side, 1, bond)
+                block = mixing_block(t, e, shell, side, bond)
                 source = edge[1 - side]
                 back_s, back_p = applied((block[0], block[2], block[1], block[3], block[4]), edge[2], s, p)
                 _add_coefficients(t, on_c, source, back_s, back_p, bond)
                 other_s, other_p = coefficients(c, source, t.n_heavy, bond)
-                _pull_edge(
-                    edge, scaled(sign, _turning(block, edge[2], s, p, other_s, other_p)), 0.0, on_whole, bond
-                )
+                turning = _turning(block, edge[2], s, p, other_s, other_p)
+                if shell == 2:
+                    moved = applied(block, edge[2], other_s, other_p)[1]
+                    turning = plus(turning, 1, symmetric_times(diagonal, mixed, moved))
+                _pull_edge(edge, scaled(sign, turning), 0.0, on_whole, bond)
 
 
 @triton.jit

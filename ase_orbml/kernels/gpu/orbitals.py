@@ -1,6 +1,6 @@
 """From a frame's positions to each site's energy, signed orbital and amplitudes: one program a molecule.
 
-A site's record is ten rows of n floats: positions about the centre of mass, then the seven amplitudes.
+A site's record is sixteen rows of n floats: positions about the centre of mass, then the amplitudes.
 N and S are the powers of two that hold the atoms and the basis. See buffers.py for the tuples.
 """
 
@@ -17,9 +17,11 @@ from ase_orbml.kernels.gpu.vectors import (
     difference,
     dot,
     edge_block,
+    elementwise,
     load3,
-    load_block,
     measure_edge,
+    mixed_products,
+    mixing_block,
     nearest_steps,
     plus,
     read3,
@@ -179,20 +181,21 @@ def _record(
     i, j, unit, _ = measure_edge(t, local, e, bond)
     far_s, far_p = coefficients(c, j, t.n_heavy, bond)
     own_s, own_p = coefficients(c, i, t.n_heavy, bond)
-    for shell in tl.static_range(2):
-        blocks = t.mixing + 20 * e + 10 * shell
-        s_a, p_a = applied(load_block(blocks, 1, bond), unit, far_s, far_p)
-        s_b, p_b = applied(load_block(blocks + 5, 1, bond), unit, own_s, own_p)
+    for shell in tl.static_range(3):
+        s_a, p_a = applied(mixing_block(t, e, shell, 0, bond), unit, far_s, far_p)
+        s_b, p_b = applied(mixing_block(t, e, shell, 1, bond), unit, own_s, own_p)
+        by_bond = plus(p_a, 1, p_b)
+        factor = tl.where(atom < (t.n_heavy if shell else t.n), sign, 0.0)
+        at = record + (4 + 3 * shell) * t.n + atom
         if shell == 0:
             total = tl.load(t.gains + 3 * atom, real, 0) * s + tl.sum(s_a + s_b, 1)
             tl.store(record + 3 * t.n + atom, sign * total, real)
-        mixed = plus(summed(plus(p_a, 1, p_b), 1), tl.load(t.gains + 3 * atom + 1 + shell, real, 0), p)
-        store3(
-            record + (4 + 3 * shell) * t.n + atom,
-            t.n,
-            scaled(tl.where(atom < (t.n_heavy if shell else t.n), sign, 0.0), mixed),
-            real,
-        )
+        if shell < 2:
+            mixed = plus(summed(by_bond, 1), tl.load(t.gains + 3 * atom + 1 + shell, real, 0), p)
+            store3(at, t.n, scaled(factor, mixed), real)
+        else:
+            store3(at, t.n, scaled(2 * factor, summed(elementwise(by_bond, unit), 1)), real)
+            store3(at + 3 * t.n, t.n, scaled(factor, summed(mixed_products(by_bond, unit), 1)), real)
 
 
 @triton.jit

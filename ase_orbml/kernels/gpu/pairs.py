@@ -5,9 +5,10 @@ import triton.language as tl
 
 from ase_orbml.kernels import reference, system
 from ase_orbml.kernels.gpu.orbitals import BAD_PAIR, CLASH, UNSOUND
-from ase_orbml.kernels.gpu.vectors import Value, difference, dot, plus, read3, single
+from ase_orbml.kernels.gpu.vectors import Value, difference, dot, plus, read3, single, symmetric_times
 
 RANGE = tl.constexpr(reference.RANGE)
+TABLE_SIZE = tl.constexpr(reference.N_TERMS * len(reference.POWERS))
 JOINED = tl.constexpr(system.JOINED)
 BOTH_HEAVY, ONE_HEAVY, NONE_HEAVY = map(tl.constexpr, system.CLASH)
 
@@ -35,14 +36,27 @@ def radial(table: Value, term: Value, u: Value) -> Value:
 
 @triton.jit
 def amplitudes(site: Value, atom: Value) -> Value:
+    """(s, outer p, inner p, the diagonal of d, its mixed elements)"""
     at = site[0] + atom
     n = site[3]
-    return tl.load(at + 3 * n), read3(at + 4 * n, n), read3(at + 7 * n, n)
+    return (
+        tl.load(at + 3 * n),
+        read3(at + 4 * n, n),
+        read3(at + 7 * n, n),
+        read3(at + 10 * n, n),
+        read3(at + 13 * n, n),
+    )
 
 
 @triton.jit
 def projections(a: Value, d: Value) -> Value:
     return a[0], dot(a[1], d), dot(a[2], d)
+
+
+@triton.jit
+def _d_terms(table: Value, term: Value, u: Value, own: Value, p: Value, d: Value) -> Value:
+    d_arm = symmetric_times(own[3], own[4], d)
+    return radial(table, term, u) * dot(d_arm, d) * dot(p, d) + radial(table, term + 1, u) * dot(d_arm, p)
 
 
 @triton.jit
@@ -64,6 +78,7 @@ def terms(
         if HEAVY_B:
             on_inner += radial(table, 8, u) * right[2]
             value += radial(table, 12, u) * dot(a[2], b[2])
+            value += _d_terms(table, 13, u, a, b[1], d) + _d_terms(table, 15, u, b, a[1], d)
         value += left[2] * on_inner
     return value + left[0] * on_s + left[1] * on_outer
 
@@ -72,7 +87,7 @@ def terms(
 def meet(kinds: Value, a: Value, i: Value, b: Value, j: Value, offset: Value) -> Value:
     """The arm from atom i of a to atom j of b, and where their elements' radial functions start."""
     d = difference(plus(read3(b[0] + j, b[3]), 1, offset), read3(a[0] + i, a[3]))
-    return d, 65 * (kinds * tl.load(a[1] + i) + tl.load(b[1] + j))
+    return d, (kinds * tl.load(a[1] + i) + tl.load(b[1] + j)) * TABLE_SIZE
 
 
 @triton.jit

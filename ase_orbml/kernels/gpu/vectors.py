@@ -74,6 +74,25 @@ def plus(a: Value, factor: Value, b: Value) -> Value:
 
 
 @triton.jit
+def elementwise(a: Value, b: Value) -> Value:
+    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
+
+
+@triton.jit
+def mixed_products(a: Value, b: Value) -> Value:
+    """The xy, xz and yz elements of the outer product of a and b plus that of b and a."""
+    return a[0] * b[1] + a[1] * b[0], a[0] * b[2] + a[2] * b[0], a[1] * b[2] + a[2] * b[1]
+
+
+@triton.jit
+def symmetric_times(diagonal: Value, mixed: Value, v: Value) -> Value:
+    """A symmetric matrix, given by its diagonal and its xy, xz and yz, times a vector."""
+    x = dot((diagonal[0], mixed[0], mixed[1]), v)
+    y = dot((mixed[0], diagonal[1], mixed[2]), v)
+    return x, y, dot((mixed[1], mixed[2], diagonal[2]), v)
+
+
+@triton.jit
 def unit_vector(v: Value) -> Value:
     return scaled(1 / tl.sqrt(dot(v, v) + 1e-12), v)
 
@@ -149,6 +168,11 @@ def edge_block(t: Value, e: Value, side: Value, a: Value, b: Value, mask: Value)
         a * p[3] + b * q[3],
         a * p[4] + b * q[4],
     )
+
+
+@triton.jit
+def mixing_block(t: Value, e: Value, shell: Value, side: Value, mask: Value) -> Value:
+    return load_block(t.mixing + 30 * e + 10 * shell + 5 * side, 1, mask)
 
 
 @triton.jit

@@ -120,7 +120,7 @@ class LooseMolecules:
         system, positions = self._system([molecule], ["the molecule"], {})
         ((energies, amplitudes),) = ReferenceEngine(system, OPEN).orbitals(positions, OPEN)
         (part,) = system.parts
-        s, outer, inner = np.split(amplitudes.transpose(2, 0, 1), [1, 4], 2)
+        s, outer, inner = np.split(amplitudes.transpose(2, 0, 1), [1, 4, 7], 2)[:3]
         return FrontierOrbitals(
             numbers=part.group.species.numbers.copy(),
             positions=positions,

@@ -15,12 +15,27 @@ _ELEMENT_AXES = {
     "table_hopping": 2,
     "table_mixing": 2,
     "table_contact": 2,
+    "table_d": 2,
     "radial_pair": 2,
 }
 # The parts that a model may lack: how their weights' names begin, and their flags in `meta`.
 _OPTIONAL = {"bonded": "through_bonds", "crossed": "homo_lumo"}
+# The weights of radial functions, and how many sets of them a row holds. The d terms end each set.
+_RADIAL_SETS = {
+    **{f"{part}_{rows}": 1 for part in ("radial", "bonded") for rows in ("shared", "element", "pair")},
+    "crossed_shared": 1,
+    "crossed_element": 2,
+}
 # A model without them gives its old results while they stay zero.
-_ADDED = ("out_charge", "contrast_atom", "contrast_hopping", "contact_atom", "contact_mixing")
+_ADDED = (
+    "out_charge",
+    "contrast_atom",
+    "contrast_hopping",
+    "contact_atom",
+    "contact_mixing",
+    "out_d",
+    "table_d",
+)
 
 
 def grown(arrays: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
@@ -31,8 +46,14 @@ def grown(arrays: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[int, ...]
         name: np.zeros(shape, np.float32) for name, shape in shapes.items() if _flag(name) or name in _ADDED
     }
     weights |= arrays
-    for name, axes in _ELEMENT_AXES.items():
-        by_element = arrays[name].reshape(*[known] * axes, -1)
+    for name in _RADIAL_SETS.keys() & arrays:
+        sets = arrays[name].reshape(*arrays[name].shape[:-1], _RADIAL_SETS[name], -1)
+        padded = np.zeros((*sets.shape[:-1], shapes[name][-1] // _RADIAL_SETS[name]), np.float32)
+        padded[..., : sets.shape[-1]] = sets
+        weights[name] = padded.reshape(*sets.shape[:-2], -1)
+    for name in _ELEMENT_AXES.keys() & arrays:
+        axes = _ELEMENT_AXES[name]
+        by_element = weights[name].reshape(*[known] * axes, -1)
         weights[name] = by_element[np.ix_(*[rows] * axes)].reshape(shapes[name])
     return weights
 

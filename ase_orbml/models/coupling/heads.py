@@ -51,10 +51,14 @@ CHARGE_SCALE = 0.432
 
 # Neighbours only correct an atom's amplitudes, so their share is small.
 MIXING_SCALE = 0.1
+# Only labelled pairs train the contact terms. Their readouts learn slowly, lest they learn those by heart.
 CONTACT_TABLE_SCALE = 2
+CONTACT_READOUT_SCALE = 0.1
 # The outer and the inner one.
 SHELLS = 2
 MIXING_SHAPE = torch.Size((len(CARRIERS), SHELLS, SIDES, BLOCK))
+# The d shell needs only the three numbers of a block that give a p.
+D_SHAPE = torch.Size((len(CARRIERS), 1, SIDES, BLOCK - PS))
 
 
 class AtomHead(nn.Module):
@@ -157,13 +161,15 @@ class MixingHead(nn.Module):
     def forward(self, bonds: Tensor, batch: GraphBatch) -> Tensor:
         """Each carrier's `Parameters.mixing`, from (bonds, width) features."""
         tabled = self.by_elements.index_select(0, batch.element_pairs[: len(bonds)])
-        return _mixing_blocks(bonds @ (EDGE_READOUT_SCALE * self.readout) + tabled)
+        outputs = bonds @ (EDGE_READOUT_SCALE * self.readout) + tabled
+        return _mixing_blocks(outputs, outputs.new_zeros(len(bonds), D_SHAPE.numel()))
 
 
 class ContactHead(nn.Module):
     """What the gains and the mixing have for the couplings' sake, beyond the orbital's shape.
 
     A coupling is an overlap weighted by the potential, and that depends on each atom's surroundings.
+    The d amplitudes are all of this kind: they say where near its atom an orbital meets the other's tail.
 
     Args:
         width: features per atom and per edge.
@@ -174,17 +180,22 @@ class ContactHead(nn.Module):
         self.from_atoms = empty_weights(width, AtomHead.OUTPUTS[2])
         self.from_bonds = empty_weights(width, MIXING_SHAPE.numel())
         self.by_elements = empty_weights(len(ELEMENTS) ** 2, MIXING_SHAPE.numel())
+        self.d_from_bonds = empty_weights(width, D_SHAPE.numel())
+        self.d_by_elements = empty_weights(len(ELEMENTS) ** 2, D_SHAPE.numel())
 
     def forward(self, atoms: Tensor, bonds: Tensor, batch: GraphBatch) -> tuple[Tensor, Tensor]:
         """Each carrier's additions to `Parameters.gains` and `mixing`."""
-        gains = GAIN_SCALE * ATOM_READOUT_SCALE * (atoms @ self.from_atoms)
-        tabled = CONTACT_TABLE_SCALE * self.by_elements.index_select(0, batch.element_pairs[: len(bonds)])
-        mixing = _mixing_blocks(bonds @ (EDGE_READOUT_SCALE * self.from_bonds) + tabled)
+        gains = GAIN_SCALE * CONTACT_READOUT_SCALE * (atoms @ self.from_atoms)
+        readout = CONTACT_READOUT_SCALE * torch.cat([self.from_bonds, self.d_from_bonds], 1)
+        table = CONTACT_TABLE_SCALE * torch.cat([self.by_elements, self.d_by_elements], 1)
+        outputs = bonds @ readout + table.index_select(0, batch.element_pairs[: len(bonds)])
+        mixing = _mixing_blocks(*outputs.split([MIXING_SHAPE.numel(), D_SHAPE.numel()], 1))
         return gains.unflatten(2, (len(CARRIERS), -1)).movedim(2, 0), mixing
 
 
-def _mixing_blocks(outputs: Tensor) -> Tensor:
-    return _sigma_to_delta(MIXING_SCALE * outputs.view(-1, *MIXING_SHAPE).movedim(1, 0))
+def _mixing_blocks(of_p: Tensor, of_d: Tensor) -> Tensor:
+    shells = of_p.unflatten(1, MIXING_SHAPE), nn.functional.pad(of_d.unflatten(1, D_SHAPE), (PS, 0))
+    return _sigma_to_delta(MIXING_SCALE * torch.cat(shells, 2).movedim(1, 0))
 
 
 def _by_carrier(shared: Tensor, contrast: Tensor) -> Tensor:

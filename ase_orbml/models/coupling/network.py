@@ -37,6 +37,8 @@ _STORED_NAMES = {
     "contact.from_atoms": "contact_atom",
     "contact.from_bonds": "contact_mixing",
     "contact.by_elements": "table_contact",
+    "contact.d_from_bonds": "out_d",
+    "contact.d_by_elements": "table_d",
     "radial.by_carrier": "radial_shared",
     "radial.by_element": "radial_element",
     "radial.by_pair": "radial_pair",

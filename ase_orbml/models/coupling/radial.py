@@ -7,16 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ase_orbml.kernels.reference import ACROSS_TERMS, ALONG_TERMS, RANGE, radial_basis
+from ase_orbml.kernels.reference import ACROSS_TERMS, ALONG_TERMS, N_TERMS, RANGE, radial_basis
 from ase_orbml.models.coupling.elements import ELEMENTS, EXPONENTS
 from ase_orbml.models.coupling.encoders import empty_weights
 from ase_orbml.models.coupling.graph import CARRIERS
 
-N_TERMS = ALONG_TERMS + ACROSS_TERMS
-# The term that each one becomes when the two atoms change places: both grids of terms, transposed.
+SP_TERMS = ALONG_TERMS + ACROSS_TERMS
+# The term that each one becomes when the two atoms change places: the grids transposed, and the d swapped.
 SWAPPED_TERMS = [
     *np.arange(ALONG_TERMS).reshape(3, 3).T.ravel().tolist(),
-    *np.arange(ALONG_TERMS, N_TERMS).reshape(2, 2).T.ravel().tolist(),
+    *np.arange(ALONG_TERMS, SP_TERMS).reshape(2, 2).T.ravel().tolist(),
+    *np.arange(SP_TERMS, N_TERMS).reshape(2, 2)[::-1].ravel().tolist(),
 ]
 
 N_KNOTS = 5
@@ -104,7 +105,14 @@ def _overlaps(r: np.ndarray) -> np.ndarray:
     p_on_b = np.where(is_p[:, None], -2 * np.sqrt(b) * a / (a + b), 1)
     along = ss * p_on_a * p_on_b
     across = (ss * 2 * np.sqrt(a * b) / (a + b))[:, :, 1:, 1:]
-    return np.concatenate([grid.reshape(*grid.shape[:2], -1, len(r)) for grid in (along, across)], 2)
+    # A d is an inner p that has been moved, so its overlap with an outer p is about the slope of theirs.
+    is_heavy = np.array(ELEMENTS) > 1
+    d_on_a = (
+        np.stack([along[:, :, 2, 1] / 2, across[:, :, 1, 0]], 2)
+        * np.outer(is_heavy, is_heavy)[..., None, None]
+    )
+    grids = along, across, d_on_a, -d_on_a.swapaxes(0, 1)
+    return np.concatenate([grid.reshape(*grid.shape[:2], -1, len(r)) for grid in grids], 2)
 
 
 @cache

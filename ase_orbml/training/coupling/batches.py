@@ -136,11 +136,15 @@ def held_out(species: Species, fraction: float) -> bool:
     return int.from_bytes(hashlib.sha256(species.key).digest()[:4]) < fraction * 2**32
 
 
-def divided(molecules: Sequence[Molecule], dimers: Sequence[Dimer], size: int, rng: np.random.Generator) -> list[Rows]:
+def divided(
+    molecules: Sequence[Molecule], dimers: Sequence[Dimer], size: int, rng: np.random.Generator
+) -> list[Rows]:
     """One pass in a random order, in parts of about `size` molecules of like size."""
     parts: list[Rows] = []
     load = np.inf
-    for members, pairs in sorted(_linked(molecules, dimers), key=lambda row: _largest(row) * rng.uniform(0.9, 1.1)):
+    for members, pairs in sorted(
+        _linked(molecules, dimers), key=lambda row: _largest(row) * rng.uniform(0.9, 1.1)
+    ):
         if load >= size:
             parts.append(([], []))
             load = 0
@@ -160,7 +164,9 @@ def _linked(molecules: Sequence[Molecule], dimers: Sequence[Dimer]) -> list[Rows
     rows: list[Rows] = [([m], []) for m in molecules if m not in paired]
     home: dict[Molecule, Rows] = {}
     for dimer in dimers:
-        row = next((home[m] for m in (dimer.a, dimer.b) if m in home and len(home[m][1]) < _MOST_LINKED), None)
+        row = next(
+            (home[m] for m in (dimer.a, dimer.b) if m in home and len(home[m][1]) < _MOST_LINKED), None
+        )
         if row is None:
             rows.append(row := ([], []))
         row[0].extend(m for m in dict.fromkeys((dimer.a, dimer.b)) if m not in row[0])
@@ -169,7 +175,9 @@ def _linked(molecules: Sequence[Molecule], dimers: Sequence[Dimer]) -> list[Rows
     return rows
 
 
-def make_batch(molecules: list[Molecule], dimers: list[Dimer], rng: np.random.Generator, device: str) -> Batch:
+def make_batch(
+    molecules: list[Molecule], dimers: list[Dimer], rng: np.random.Generator, device: str
+) -> Batch:
     def stack(values: list, *shape: int) -> Tensor:
         array = np.array(values).reshape(len(values), *shape)
         dtype = torch.float32 if array.dtype.kind == "f" else torch.int64

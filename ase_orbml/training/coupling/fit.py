@@ -25,7 +25,16 @@ from ase_orbml.models.coupling.model import KIND, LEVEL_OF_THEORY, CouplingModel
 from ase_orbml.models.coupling.network import CouplingNetwork
 from ase_orbml.models.file import ModelFile
 from ase_orbml.training.checkpoint import Checkpoint
-from ase_orbml.training.coupling.batches import Batch, Dimer, Molecule, Rows, divided, held_out, make_batch, training_rows
+from ase_orbml.training.coupling.batches import (
+    Batch,
+    Dimer,
+    Molecule,
+    Rows,
+    divided,
+    held_out,
+    make_batch,
+    training_rows,
+)
 from ase_orbml.training.coupling.local_levels import LocalLevels
 from ase_orbml.training.coupling.loss import losses, summarise
 from ase_orbml.training.muon import Muon

@@ -39,7 +39,7 @@ class LocalLevels(nn.Module):
     """Each set has a head of its own, since each may have another level of theory.
 
     Args:
-        sets: with the atom column "local_levels". Only their `train` and `valid` rows count.
+        sets: with the atom column "local_levels". Only their `train` rows count.
         width: the network's features per atom.
     """
 
@@ -86,7 +86,7 @@ def _rows(data: MoleculeSet) -> list[_Row]:
     targets = np.split(data.atom_columns["local_levels"].astype(np.float32), np.cumsum(data.n_atoms)[:-1])
     rows = []
     for atoms, split, own in zip(data, data.columns["split"], targets):
-        if split in ("train", "valid") and np.isin(atoms.numbers, ELEMENTS).all():
+        if split == "train" and np.isin(atoms.numbers, ELEMENTS).all():
             # A few are open shells, or have fallen apart.
             with suppress(ValueError):
                 (group,) = find_topology(atoms, normalize_hydrogens=False).groups

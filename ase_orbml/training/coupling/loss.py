@@ -34,6 +34,8 @@ FORBIDDEN = 1e6
 # Amplitudes change by this share of `depth_gains` for each eV from the frontier, up to MOST_DEPTH eV.
 DEPTH_SCALE = 0.1
 MOST_DEPTH = 3
+# The d amplitudes follow the inner p.
+_DEPTH_GAIN_OF_AMPLITUDE = reference.SHELL_OF_AMPLITUDE + [2] * len(reference.D_ROWS)
 # A coupling's error counts against a floor in eV plus a share of its block's size, so weak pairs matter too.
 ERROR_FLOOR = 0.01
 ERROR_SHARE = 0.5
@@ -44,7 +46,7 @@ CROSSED_WEIGHT = 0.5
 class _Levels(NamedTuple):
     """One carrier's CANDIDATES levels of the model.
 
-    exists: (molecules, CANDIDATES). matrix: (molecules, CANDIDATES, CANDIDATES), the Hamiltonian between them.
+    exists: (molecules, CANDIDATES). matrix: (molecules, CANDIDATES, CANDIDATES) their Hamiltonian.
     coefficients: (molecules, n, 4, CANDIDATES). values: (molecules, probes, CANDIDATES).
     """
 
@@ -55,10 +57,10 @@ class _Levels(NamedTuple):
 
 
 class _Match(NamedTuple):
-    """One carrier's orbitals, as the model gives DFT's LABELLED ones. All but the last: (molecules, LABELLED).
+    """One carrier's orbitals, matched to DFT's LABELLED ones. All but the last: (molecules, LABELLED).
 
     shape: their relative error at the probes. level: the error in eV of the sorted levels.
-    matched: that of the Hamiltonian between them. amplitudes: (molecules, n, 7, LABELLED).
+    matched: that of the Hamiltonian between them. amplitudes: (molecules, n, N_AMPLITUDES, LABELLED).
     """
 
     weight: Tensor
@@ -126,7 +128,7 @@ def _matrix_errors(matrix: Tensor, mix: Tensor, wanted: Tensor) -> Tensor:
 
 
 def blocks(network: CouplingNetwork, batch: Batch, filled: Tensor, empty: Tensor) -> Tensor:
-    """The model's `Batch.couplings`, from the two carriers' (molecules, n, 7, LABELLED) amplitudes."""
+    """The model's `Batch.couplings`, from the two carriers' amplitudes."""
     a, b = batch.members.T
     placed = batch.positions[b] @ batch.rotations.mT + batch.shifts
     is_real = batch.graphs.mask[a, :, None] & batch.graphs.mask[b, None]
@@ -167,7 +169,7 @@ def _solve(
 
 
 def orbital_values(batch: Batch, amplitudes: Tensor) -> Tensor:
-    """(molecules, n, 7, k) amplitudes to (molecules, probes, k) weighted values."""
+    """Amplitudes to (molecules, probes, k) weighted values. The d functions do not reach that far out."""
     from_s = batch.gaussians[:, 0] @ amplitudes[:, :, 0]
     # p . (probe - atom) is taken apart, so that each half sums over the atoms in one matrix product.
     p = reference.p_vectors(amplitudes)
@@ -210,17 +212,20 @@ def _level_weights(labelled: Tensor, exists: Tensor, carrier: int) -> Tensor:
 
 
 def _depth_factors(gains: Tensor, energies: Tensor) -> Tensor:
-    """(molecules, 1, 7, LABELLED). Deeper orbitals couple more per overlap; the frontier's factor is 1."""
-    slopes = DEPTH_SCALE * gains[reference.SHELL_OF_AMPLITUDE, None]
+    """(molecules, 1, N_AMPLITUDES, LABELLED). Deeper orbitals couple more per overlap than the frontier."""
+    slopes = DEPTH_SCALE * gains[_DEPTH_GAIN_OF_AMPLITUDE, None]
     depths = (energies - energies[:, :1]).clamp(-MOST_DEPTH, MOST_DEPTH)
     return 1 + slopes * depths[:, None, None]
 
 
 def _turned(amplitudes: Tensor, rotations: Tensor) -> Tensor:
-    """(..., p, n, 7, k) amplitudes of molecules that are turned by (p, 3, 3) rotations."""
-    turns = torch.zeros((len(rotations), 7, 7), device=rotations.device)
+    """(..., p, n, N_AMPLITUDES, k) amplitudes of molecules that are turned by (p, 3, 3) rotations."""
+    turns = rotations.new_zeros(len(rotations), reference.N_AMPLITUDES, reference.N_AMPLITUDES)
     turns[:, 0, 0] = 1
-    turns[:, 1:4, 1:4] = turns[:, 4:, 4:] = rotations
+    turns[:, 1:4, 1:4] = turns[:, 4:7, 4:7] = rotations
+    unit_matrices = torch.eye(len(reference.D_ROWS), device=turns.device)[:, torch.tensor(reference.D_MATRIX)]
+    turned = rotations[:, None] @ unit_matrices @ rotations[:, None].mT
+    turns[:, 7:, 7:] = turned[:, :, reference.D_ROWS, reference.D_COLUMNS].mT
     return torch.einsum("pcd,...pndk->...pnck", turns, amplitudes)
 
 
