@@ -168,7 +168,7 @@ class CouplingCalculator(ModelCalculator):
         return self._model.frontier(atoms)
 
     def get_uncertainty(self, atoms: Atoms) -> float:
-        """How far off a species' couplings are expected to be. It depends on the bond graph alone.
+        """How far off a molecule's couplings are expected to be, from its bonds, its shape and its levels.
 
         Args:
             atoms: one neutral closed-shell molecule, in Å.

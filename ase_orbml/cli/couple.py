@@ -15,13 +15,14 @@ from tqdm import tqdm
 from ase_orbml.cli import input_options
 from ase_orbml.output import check_new, replacing, spreadsheet_text
 
-COLUMNS = ("frame", "a", "b", "carrier", "coupling_eV", "quantity", "orbitals_a", "orbitals_b")
+COLUMNS = ("frame", "a", "b", "carrier", "coupling_eV", "quantity", "orbitals_a", "orbitals_b", "uncertainty")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "The column `quantity` says whether the coupling is signed V, or the root mean square over several "
-        "orbitals. Each species keeps the number of orbitals of its first frame. --orbitals 1 gives signed V."
+        "orbitals. Each species keeps the number of orbitals of its first frame. --orbitals 1 gives signed "
+        "V. `uncertainty` is the mean error to expect for such molecules, as a share of their usual coupling."
     )
     parser.add_argument("a", type=Path, metavar="A", help="the first molecule, or a dimer if B is not given")
     parser.add_argument(
@@ -53,21 +54,24 @@ def _write(args: argparse.Namespace, file: TextIO) -> None:
     from ase_orbml.calculators.coupling import CouplingCalculator, one_number
     from ase_orbml.structure.dimers import split_dimer
 
-    couple = CouplingCalculator(**input_options.model_options(args)).follow()
+    calculator = CouplingCalculator(**input_options.model_options(args))
+    couple = calculator.follow()
     table = csv.writer(file, lineterminator="\n")
     names = [spreadsheet_text(str(path)) for path in (args.a, args.b or args.a)]
     # A bar between the rows on a terminal would garble both.
     with tqdm(chain([first], frames), unit=" pairs", disable=file.isatty()) as progress:
         for row, (a, b) in enumerate(progress):
             try:
-                block = couple(*split_dimer(a)) if b is None else couple(a, b)
+                pair = split_dimer(a) if b is None else (a, b)
+                block = couple(*pair)
             except ValueError as error:
                 raise ValueError(f"frame {row}: {error}") from error
             if row == 0:
                 table.writerow(COLUMNS)
             value = np.format_float_positional(one_number(block), 8, trim="0")
             quantity = "signed V" if block.size == 1 else "root mean square"
-            table.writerow([row, *names, args.carrier, value, quantity, *block.shape])
+            uncertainty = sum(map(calculator.get_uncertainty, pair)) / 2
+            table.writerow([row, *names, args.carrier, value, quantity, *block.shape, f"{uncertainty:.3f}"])
 
 
 def _frames(args: argparse.Namespace) -> Iterator[tuple[Atoms, Atoms | None]]:

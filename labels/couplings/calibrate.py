@@ -7,5 +7,7 @@ from ase_orbml.data.pairs import PairSet
 from ase_orbml.models.file import ModelFile
 from ase_orbml.training.coupling.calibration import calibrated
 
-labels = PairSet.read(Path(__file__).parent / "large" / "calibration.npz")
-calibrated(ModelFile.read(sys.argv[1]), [labels]).write(sys.argv[1])
+NAMES = ("large/calibration.npz", "packed/valid.npz")
+
+sets = [PairSet.read(Path(__file__).parent / name) for name in NAMES]
+calibrated(ModelFile.read(sys.argv[1]), sets).write(sys.argv[1])

@@ -10,6 +10,7 @@ import torch
 from ase import Atoms
 from ase.build import molecule
 from rdkit import Chem
+from rdkit.Chem import rdDistGeom, rdMolTransforms
 from samples import NAPHTHALENE, THIOPHENE, crystal, from_smiles, moved, rattled, rotated, shuffled, wrapped
 
 from ase_orbml import CouplingCalculator, HamiltonianBuilder
@@ -172,6 +173,17 @@ def test_large_materials_are_familiar(smiles, rng):
     with warnings.catch_warnings(action="error"):
         error = CouplingCalculator().get_uncertainty(atoms)
     assert CouplingCalculator().get_uncertainty(from_smiles("c1ccc2ccccc2c1")) < error < 0.5
+
+
+def test_a_twist_raises_the_error_to_expect():
+    mol = Chem.AddHs(Chem.MolFromSmiles("c1ccsc1-c1cccs1"))
+    rdDistGeom.EmbedMolecule(mol, randomSeed=1)
+    errors = []
+    for angle in (180, 110):
+        rdMolTransforms.SetDihedralDeg(mol.GetConformer(), 3, 4, 5, 9, angle)
+        atoms = Atoms([atom.GetAtomicNum() for atom in mol.GetAtoms()], mol.GetConformer().GetPositions())
+        errors.append(CouplingCalculator().get_uncertainty(atoms))
+    assert 0.01 < 1.2 * errors[0] < errors[1] < 0.2
 
 
 @pytest.mark.parametrize(

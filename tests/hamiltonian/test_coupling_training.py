@@ -3,16 +3,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ase.build import molecule
+from scipy.spatial.transform import Rotation
 
 from ase_orbml import CouplingCalculator
 from ase_orbml.cli.main import main
 from ase_orbml.data.molecules import MoleculeSet
 from ase_orbml.data.pairs import PairSet
 from ase_orbml.labelling.generators.ring_systems import random_dimers
+from ase_orbml.models.coupling.model import shipped_model
 from ase_orbml.models.file import ModelFile
 from ase_orbml.structure.dimers import split_dimer
 from ase_orbml.training.coupling import fit as coupling
-from ase_orbml.training.coupling.batches import training_rows
+from ase_orbml.training.coupling.batches import divided, make_batch, training_rows
+from ase_orbml.training.coupling.loss import blocks, losses, matches
 
 pytest.importorskip("pyscf")
 MELT = Path(__file__).parents[2] / "labels" / "couplings" / "melt.npz"
@@ -44,6 +48,44 @@ def test_test_rows_and_their_monomers_are_left_out(few):
     assert len(dimers) == sum(not {p.a, p.b} & {tested.a, tested.b} for p in few.pairs)
 
 
+def test_a_pass_holds_each_dimer_once_with_its_monomers(few, rng):
+    molecules, dimers = training_rows([few])
+    parts = divided(molecules, dimers, 3, rng)
+    assert len(parts) > 1
+    assert sorted(id(dimer) for _, pairs in parts for dimer in pairs) == sorted(map(id, dimers))
+    assert all({dimer.a, dimer.b} <= set(members) for members, pairs in parts for dimer in pairs)
+
+
+@pytest.mark.filterwarnings("ignore::ase_orbml.models.coupling.model.UnfamiliarMoleculeWarning")
+def test_training_turns_and_couples_molecules_as_the_calculator_does(rng):
+    labels = PairSet.read(MELT.with_name("species.npz"))
+    pairs = [p for p in labels.pairs if p.split == "train" and p.a != p.b]
+    pair = next(p for p in pairs if min(labels.monomers[k].spacing("electron") for k in (p.a, p.b)) > 0.8)
+    assert not np.allclose(pair.rotation, np.eye(3), atol=0.1)
+    one = PairSet([labels.monomers[pair.a], labels.monomers[pair.b]], [replace(pair, a=0, b=1)])
+    batch, network = make_batch(*training_rows([one]), rng, "cpu"), shipped_model().network
+    found = blocks(network, batch, *(own.amplitudes for own in matches(network, batch, 0.01)))[0, 1, 0, 0]
+    expected = CouplingCalculator(carrier="electron", orbitals=1).get_coupling(*labels.dimer(pair))
+    assert abs(found.item()) == pytest.approx(abs(expected), abs=1e-5) and abs(expected) > 1e-3
+
+
+def test_the_loss_does_not_care_how_two_equal_levels_are_mixed():
+    from ase_orbml.labelling.dft.labels import solve_monomer
+
+    atoms = molecule("C6H6")
+    (benzene,), _ = training_rows([PairSet([solve_monomer(atoms.numbers, atoms.positions)], [])])
+    assert np.ptp(benzene.energies[:, :2], axis=1).max() < 0.01
+
+    def terms(angle):
+        turn = Rotation.from_euler("z", angle).as_matrix()
+        batch = make_batch(
+            [replace(benzene, values=benzene.values @ turn)], [], np.random.default_rng(0), "cpu"
+        )
+        return {name: term.item() for name, term in losses(shipped_model().network, batch, 0.12)[0].items()}
+
+    assert terms(0.8) == pytest.approx(terms(0), abs=0.03)
+
+
 def test_a_few_pairs_are_validated_too(few):
     lines = []
     settings = coupling.Settings(epochs=1, width=32, layers=1, validation=0.25)
@@ -54,7 +96,7 @@ def test_a_few_pairs_are_validated_too(few):
 def test_a_killed_run_resumes_to_the_same_weights(few, tmp_path, monkeypatch):
     settings = coupling.Settings(epochs=3, batch_size=6, width=32, layers=1)
     whole = coupling.fit([few], settings=settings)
-    losses, calls = coupling.losses, []
+    calls = []
 
     def dying(*inputs):
         calls.append(1)

@@ -39,7 +39,11 @@ def test_each_side_of_a_donor_and_an_acceptor_has_its_own_orbitals(tmp_path, cap
     assert crossed.get_coupling_matrix(donor, acceptor).shape == (2, 1)
     (donor + acceptor).write(tmp_path / "contact.xyz")
     assert main(["couple", str(tmp_path / "contact.xyz"), "--carrier", "homo-lumo"]) == 0
-    printed = float(capsys.readouterr().out.splitlines()[1].split(",")[4])
+    row = capsys.readouterr().out.splitlines()[1].split(",")
+    assert float(row[-1]) == pytest.approx(
+        np.mean([*map(crossed.get_uncertainty, (donor, acceptor))]), abs=1e-3
+    )
+    printed = float(row[4])
     assert printed == pytest.approx(crossed.get_coupling(donor, acceptor), abs=1e-5) and printed > 0.01
     with pytest.raises(ValueError, match='"hole" or "electron"'):
         HamiltonianBuilder(donor, carrier="homo-lumo")

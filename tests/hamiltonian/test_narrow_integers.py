@@ -14,7 +14,7 @@ from ase_orbml import HamiltonianBuilder
 from ase_orbml.data.pairs import PairSet
 from ase_orbml.models.baselines.schnet import BaselineNetwork
 from ase_orbml.models.coupling.model import SHIPPED, shipped_model
-from ase_orbml.training.coupling.batches import batches, training_rows
+from ase_orbml.training.coupling.batches import make_batch, training_rows
 from ase_orbml.training.coupling.loss import losses
 
 MELT = Path(__file__).parents[2] / "labels" / "couplings" / "melt.npz"
@@ -63,7 +63,7 @@ def test_the_training_loss_is_the_same(monkeypatch):
     one = PairSet([labels.monomers[pair.a], labels.monomers[pair.b]], [replace(pair, a=0, b=1)])
 
     def loss():
-        (batch,) = batches(*training_rows([one]), 8, np.random.default_rng(0), "cpu")
+        batch = make_batch(*training_rows([one]), np.random.default_rng(0), "cpu")
         return losses(shipped_model().network, batch, 0.1)[0]
 
     expected = loss()

@@ -1,4 +1,4 @@
-"""How much of a species the coupling model met in training, and the error to expect from that."""
+"""How much of a species the coupling model met in training."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -8,7 +8,7 @@ from zlib import crc32
 import numpy as np
 from ase.data import chemical_symbols
 
-from ase_orbml.models.coupling.graph import CARRIERS, Graph
+from ase_orbml.models.coupling.graph import Graph
 from ase_orbml.structure.bonding.motifs import unusual_bonding
 from ase_orbml.structure.topology import Species
 
@@ -46,26 +46,10 @@ def count_surroundings(species: Iterable[Species], before: Mapping[str, int]) ->
     return dict(sorted(counts.items()))
 
 
-def error_signals(species: Species, graph: Graph, counts: Mapping[str, int]) -> np.ndarray:
-    """(carriers, 4) in which the log of the error is linear.
-
-    The first two mark the carrier. The third, from 0 to 1, says how rare in training the surroundings are
-    where the Hückel orbital lies. The last grows with the conjugated system.
-    """
+def rarities(species: Species, counts: Mapping[str, int]) -> np.ndarray:
+    """For each heavy atom, from 0 to 1, how rare its surroundings are among the `count_surroundings`."""
     seen = np.array([[counts.get(kind, 0) for kind in atom] for atom in _surroundings(species)])
-    rarity = ((1 + seen) ** -0.5).reshape(-1, REACH).mean(1)
-    # The floor speaks for saturated molecules, and for substituents on a node.
-    weights = graph.frontier_weights[:, : graph.n_heavy] + 0.3 / max(graph.n_heavy, 1)
-    novelty = weights @ rarity / np.maximum(weights.sum(1), 1e-9)
-    size = np.log((graph.n_conjugated + 4) / 16)
-    return np.column_stack([np.eye(len(CARRIERS)), novelty, [size] * len(CARRIERS)])
-
-
-def expected_error(species: Species, graph: Graph, meta: Mapping[str, Any]) -> np.ndarray:
-    """(carriers,) the mean error of a species' couplings over their usual size. NaN if uncalibrated."""
-    if "error_line" not in meta:
-        return np.full(len(CARRIERS), np.nan)
-    return np.exp(error_signals(species, graph, meta["surroundings"]) @ meta["error_line"])
+    return ((1 + seen) ** -0.5).reshape(-1, REACH).mean(1)
 
 
 def _name(species: Species) -> str:

@@ -10,7 +10,7 @@ from ase.units import Bohr
 
 from ase_orbml.kernels.engines import make_engine
 from ase_orbml.kernels.faults import TOO_CLOSE, ClashError
-from ase_orbml.kernels.reference import RANGE
+from ase_orbml.kernels.reference import RANGE, SP_AMPLITUDES
 from ase_orbml.kernels.system import OPEN, Part, System
 from ase_orbml.kernels.torch_engine import ReferenceEngine
 from ase_orbml.models.coupling.elements import EXPONENTS
@@ -27,7 +27,8 @@ Counts = dict[tuple[bytes, str], tuple[int, float]]
 class FrontierOrbitals:
     """A molecule's k frontier orbitals, the frontier first, as amplitudes of normalised Gaussians.
 
-    Its n atoms are in canonical order, which may differ from the order that they were given in.
+    Its n atoms are in canonical order, which may differ from the order that they were given in. The compact d
+    functions, which only the couplings need, are left out.
 
     Attributes:
         numbers: (n,) atomic numbers.
@@ -120,7 +121,7 @@ class LooseMolecules:
         system, positions = self._system([molecule], ["the molecule"], {})
         ((energies, amplitudes),) = ReferenceEngine(system, OPEN).orbitals(positions, OPEN)
         (part,) = system.parts
-        s, outer, inner = np.split(amplitudes.transpose(2, 0, 1), [1, 4, 7], 2)[:3]
+        s, outer, inner, _ = np.split(amplitudes.transpose(2, 0, 1), [1, 4, SP_AMPLITUDES], 2)
         return FrontierOrbitals(
             numbers=part.group.species.numbers.copy(),
             positions=positions,
@@ -132,10 +133,10 @@ class LooseMolecules:
         )
 
     def relative_error(self, molecule: Atoms) -> float:
-        species, _ = single_molecule(molecule, label="the molecule")
+        species, positions = single_molecule(molecule, label="the molecule")
         # For its warning.
         self.model.template(species, self._carrier_of(0), "the molecule")
-        return self.model.relative_error(species, self.carrier)
+        return self.model.relative_error(species, self.carrier, positions)
 
     def _carrier_of(self, molecule: int) -> str:
         """Molecules A and B take turns."""

@@ -39,6 +39,7 @@ class Graph:
     kernels: (N_KERNELS, n, n) matrices that carry messages between atoms.
     frontier_weights: (2, n) each atom's share of the Hückel HOMO and LUMO.
     distances: (n, n) in bonds. n_conjugated: the atoms of the pi system.
+    hinges: (n,) whether an atom joins two parts of it by a bond in no ring.
     multiplicities: (2,) of the Hückel HOMO and LUMO where a three- or fivefold axis causes them, else 1.
     """
 
@@ -53,6 +54,7 @@ class Graph:
     frontier_weights: np.ndarray
     distances: np.ndarray
     n_conjugated: int
+    hinges: np.ndarray
     multiplicities: np.ndarray
 
     @property
@@ -84,6 +86,7 @@ def make_graph(species: Species) -> Graph:
     edge_between = np.zeros(bonded.shape, np.int64)
     edge_between[own, far] = np.arange(len(edges))
     radii = covalent_radii[numbers]
+    is_inner = pi.conjugated & (bonded.sum(1) > 1)
     return Graph(
         elements=element_rows(numbers),
         edges=edges,
@@ -96,6 +99,7 @@ def make_graph(species: Species) -> Graph:
         frontier_weights=pi.weights,
         distances=distances,
         n_conjugated=int(pi.conjugated.sum()),
+        hinges=is_inner & (bonded * (rings == 0) @ is_inner > 0),
         multiplicities=pi.multiplicities if _has_high_axis(species, pi) else np.ones(2, np.int64),
     )
 

@@ -6,20 +6,22 @@ import warnings
 from collections.abc import Sequence
 from functools import cache
 from numbers import Integral, Real
-from statistics import median_high
+from statistics import fmean, median_high
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from ase_orbml.kernels.engines import survey_levels
+from ase_orbml.kernels.reference import Layout, Parameters
 from ase_orbml.kernels.system import Template
 from ase_orbml.models.coupling.batch import collate
-from ase_orbml.models.coupling.familiarity import doubts, expected_error
+from ase_orbml.models.coupling.familiarity import doubts
 from ase_orbml.models.coupling.graph import CARRIERS, make_graph
 from ase_orbml.models.coupling.growth import grown
 from ase_orbml.models.coupling.network import CouplingNetwork
 from ase_orbml.models.coupling.template import make_template
+from ase_orbml.models.coupling.uncertainty import USUAL_SHAPE, expected_error, graph_signals, shape_signals
 from ase_orbml.models.file import WEIGHTS, ModelFile
 from ase_orbml.structure.checks import check_elements
 from ase_orbml.structure.topology import Species
@@ -43,11 +45,13 @@ class UnfamiliarMoleculeWarning(UserWarning):
 
 
 class _Study(NamedTuple):
-    """What the model makes of one species. `templates` and `errors` are by carrier."""
+    """What the model makes of one species. The lists but `doubts`, and `signals`, are by carrier."""
 
     templates: list[Template]
     doubts: list[str]
-    errors: np.ndarray
+    signals: np.ndarray
+    layout: Layout
+    parameters: list[Parameters]
 
 
 class CouplingModel:
@@ -100,10 +104,24 @@ class CouplingModel:
             warnings.warn(message, UnfamiliarMoleculeWarning, stacklevel=1)
         return study.templates[CARRIERS.index(carrier)]
 
-    def relative_error(self, species: Species, carrier: str) -> float:
-        """See `familiarity.expected_error`."""
-        errors = self._studied(species, "the molecule").errors
-        return float(errors.mean() if carrier == HOMO_LUMO else errors[CARRIERS.index(carrier)])
+    def relative_error(self, species: Species, carrier: str, positions: np.ndarray | None = None) -> float:
+        """See `uncertainty.expected_error`. Without one molecule's (n, 3) positions, for a usual shape."""
+        carriers = CARRIERS if carrier == HOMO_LUMO else [carrier]
+        return fmean(
+            expected_error(self.error_signals(species, own, positions), self.file.meta) for own in carriers
+        )
+
+    def error_signals(self, species: Species, carrier: str, positions: np.ndarray | None) -> np.ndarray:
+        """What `uncertainty.expected_error` takes."""
+        study = self._studied(species, "the molecule")
+        k = CARRIERS.index(carrier)
+        if positions is None:
+            return np.r_[study.signals[k], USUAL_SHAPE]
+        orbital = study.templates[k].frontier, study.templates[k].direction
+        with torch.autocast("cpu", enabled=False):
+            return np.r_[
+                study.signals[k], shape_signals(study.layout, study.parameters[k], positions, *orbital)
+            ]
 
     def _studied(self, species: Species, label: str) -> _Study:
         with self._lock:
@@ -117,10 +135,12 @@ class CouplingModel:
         meta = self.file.meta
         check_elements(species.numbers, meta["elements"], label)
         graph = make_graph(species)
+        batch = collate([graph])
         with torch.autocast("cpu", enabled=False):
-            parameters = self.network(collate([graph]))
+            parameters = self.network(batch)
         templates = [make_template(species, graph, own, k) for k, own in enumerate(parameters)]
-        return _Study(templates, doubts(species, graph, meta), expected_error(species, graph, meta))
+        signals = graph_signals(species, graph, meta.get("surroundings", {}))
+        return _Study(templates, doubts(species, graph, meta), signals, batch.layout, parameters)
 
 
 @cache

@@ -8,45 +8,48 @@ from ase import Atoms
 from scipy.optimize import minimize
 
 from ase_orbml.data.pairs import PairSet
-from ase_orbml.models.coupling.familiarity import error_signals
-from ase_orbml.models.coupling.frontier import LooseMolecules
-from ase_orbml.models.coupling.graph import CARRIERS, make_graph
+from ase_orbml.models.coupling.graph import CARRIERS
 from ase_orbml.models.coupling.model import CouplingModel
 from ase_orbml.models.file import ModelFile
 from ase_orbml.structure.single import single_molecule
-from ase_orbml.training.coupling.batches import LEVELS
+from ase_orbml.training.coupling.sizes import FLOOR, block_sizes
 
 FEWEST_PAIRS = 20
-# eV. Weaker contacts are measured against this.
-_FLOOR = 5e-3
+# One pair's error is mostly chance, so a few hundred leave the signals' slopes loose. They are drawn towards
+# these, as if by so many more couplings. They fit 2,866 couplings of a model that had not seen them.
+USUAL_SLOPES = np.array([0.65, -0.04, 0.72, 0.35, 0.2, 0.13])
+USUAL_SLOPES_WEIGHT = 500
 
 
 def calibrated(file: ModelFile, sets: Sequence[PairSet]) -> ModelFile:
-    """The model with the line of `familiarity.expected_error`, from the `valid` pairs of `sets`."""
-    pairs = [(pair, data.dimer(pair)) for data in sets for pair in data.pairs if pair.split == "valid"]
-    if len(pairs) < FEWEST_PAIRS:
-        raise ValueError(f"an error estimate needs {FEWEST_PAIRS} valid pairs or more, not {len(pairs)}")
+    """The model with the line of `uncertainty.expected_error`, from the `valid` pairs of `sets`."""
+    if (count := sum(pair.split == "valid" for data in sets for pair in data.pairs)) < FEWEST_PAIRS:
+        raise ValueError(f"an error estimate needs {FEWEST_PAIRS} valid pairs or more, not {count}")
     model = CouplingModel(file)
 
-    def signals_of(atoms: Atoms) -> np.ndarray:
-        species, _ = single_molecule(atoms, label="a labelled monomer")
-        return error_signals(species, make_graph(species), file.meta["surroundings"])
+    def signals_of(atoms: Atoms, carrier: str) -> np.ndarray:
+        species, positions = single_molecule(atoms, label="a labelled monomer")
+        return model.error_signals(species, carrier, positions)
 
-    dimers = [dimer for _, dimer in pairs]
-    signals = np.array([(signals_of(a) + signals_of(b)) / 2 for a, b in dimers])
-    errors = np.empty((len(pairs), len(CARRIERS)))
-    for k, (carrier, levels) in enumerate(zip(CARRIERS, LEVELS)):
-        found = np.ravel(LooseMolecules(model, carrier, 1, "cpu").blocks(dimers, [""] * len(dimers), {}))
-        blocks = np.array([pair.label.couplings[np.ix_(levels, levels)] for pair, _ in pairs])
-        # One coupling may lie on a node. Those of all three levels tell what is usual at such a contact.
-        usual = np.sqrt(np.square(blocks).mean((1, 2))) + _FLOOR
-        errors[:, k] = abs(abs(found) - abs(blocks[:, 0, 0])) / usual
+    rows = []
+    parts = []
+    for data in sets:
+        for carrier in CARRIERS:
+            sizes = block_sizes(model, data, carrier, "valid")
+            rows += [np.mean([signals_of(own, carrier) for own in data.dimer(p)], 0) for p in sizes.pairs]
+            parts.append([sizes.errors, np.maximum(sizes.reference, FLOOR)])
+    signals = np.array(rows)
+    errors, scales = np.concatenate(parts, 1)
+    stiffness = USUAL_SLOPES_WEIGHT / len(rows) * signals[:, len(CARRIERS) :].var(0)
 
     def misfit(line: np.ndarray) -> float:
-        """The negative log likelihood of exponentially distributed errors."""
+        """The negative log likelihood of exponentially distributed errors, and the slopes' penalty."""
         logs = signals @ line
-        return float(np.mean(logs + errors * np.exp(-logs)))
+        penalty = stiffness @ (line[len(CARRIERS) :] - USUAL_SLOPES) ** 2 / 2
+        return float(np.mean(logs + errors / scales * np.exp(-logs)) + penalty)
 
-    return replace(
-        file, meta=file.meta | {"error_line": minimize(misfit, np.zeros(signals.shape[2])).x.tolist()}
-    )
+    line = minimize(misfit, np.r_[np.zeros(len(CARRIERS)), USUAL_SLOPES]).x
+    # Strong couplings are relatively better than weak ones, and the estimate is one of summed errors.
+    of_carrier = signals[:, : len(CARRIERS)]
+    line[: len(CARRIERS)] += np.log(errors @ of_carrier / ((scales * np.exp(signals @ line)) @ of_carrier))
+    return replace(file, meta=file.meta | {"error_line": line.tolist()})
