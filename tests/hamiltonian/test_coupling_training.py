@@ -117,6 +117,7 @@ def test_a_killed_run_resumes_to_the_same_weights(few, tmp_path, monkeypatch):
 def test_local_levels_teach_the_charges_and_left_out_rows_teach_nothing(few, tmp_path):
     few.write(tmp_path / "labels.npz")
     local = MoleculeSet.read(MELT.parents[1] / "orbitals" / "large.npz").select(np.arange(6))
+    assert sorted(local.columns["split"][1:]) == ["train"] * 4 + ["valid"]
     local.write(tmp_path / "local.npz")
     (tmp_path / "recipe.toml").write_text(
         f'labels = ["labels.npz"]\nlocal_levels = ["local.npz"]\nleave_out = ["{local.columns["id"][0]}"]\n'
@@ -139,7 +140,7 @@ def test_local_levels_teach_the_charges_and_left_out_rows_teach_nothing(few, tmp
     plain = coupling.fit(
         [few], settings=coupling.Settings(epochs=2, width=32, layers=1, energy_weight=0, coupling_weight=0)
     )
-    assert taught.meta["provenance"][-1]["local_levels"] == [5]
+    assert taught.meta["provenance"][-1]["local_levels"] == [4]
     assert taught.arrays.keys() == plain.arrays.keys()
     assert not np.allclose(taught.arrays["out_charge"], plain.arrays["out_charge"], atol=1e-6)
     assert np.isnan(

@@ -79,8 +79,8 @@ def losses(network: CouplingNetwork, batch: Batch, softness: float) -> tuple[dic
     of_rows = filled.weight[a], empty.weight[a], CROSSED_WEIGHT * filled.weight[a] * through_space[:, None]
     of_columns = filled.weight[b], empty.weight[b], empty.weight[b]
     terms = {
-        "orbital": sum((own.weight * own.shape).sum() for own in found),
-        "energy": sum((own.weight * (own.level + own.matched)).sum() for own in found) / 2,
+        "orbital": torch.cat([own.weight * own.shape for own in found]).sum(),
+        "energy": torch.cat([own.weight * (own.level + own.matched) for own in found]).sum() / 2,
         "coupling": _relative(errors, batch.couplings, torch.stack(of_rows, 1), torch.stack(of_columns, 1)),
     }
     sums = []
