@@ -2,7 +2,7 @@
 
     python benchmarks/energy_scales.py MEASURED.csv
 
-The table has the columns `smiles` and `ionization_energy`, in eV.
+The table has the columns `smiles` and `ionization_energy`, in eV. The last line compares DFT with DFT.
 """
 
 import csv
@@ -12,8 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from ase_orbml import CouplingCalculator, OrbitalCalculator
+from ase_orbml.data.molecules import MoleculeSet
+from ase_orbml.data.pairs import PairSet
 from ase_orbml.screening.conformers import lowest_conformer
 
+LABELS = Path(__file__).parents[1] / "labels"
 # With methyl groups for side chains.
 PM6_UNIT = (
     "Cc1sc(cc1F)-c1c2ccsc2c(-c2cc(F)c(C)s2)c2cc(sc12)-c1ccc(s1)-c1sc(-c2cccs2)c2C(=O)c3c(C)sc(C)c3C(=O)c12"
@@ -42,3 +45,16 @@ for name, energies in scales.items():
         f"{name:18} PM6 unit {energies[0]:.2f}, Y6 {energies[1]:.2f}; less {len(measured)} films' onsets "
         f"{excess.mean():+.2f} ± {excess.std(ddof=1):.2f}"
     )
+
+devices = MoleculeSet.read(LABELS / "orbitals" / "devices.npz")
+b3lyp = {
+    atoms.positions[:2].astype(np.float32).tobytes(): own
+    for atoms, own in zip(devices, devices.labels("b3lyp"))
+}
+differences = [
+    monomer.energies[2:4] - b3lyp[shape]
+    for monomer in PairSet.read(LABELS / "couplings" / "packed" / "molecules.npz").monomers
+    if (shape := monomer.positions[:2].astype(np.float32).tobytes()) in b3lyp
+]
+print(f"LC-BLYP less B3LYP in {len(differences)} geometries, HOMO and LUMO:", end=" ")
+print(np.mean(differences, 0).round(2), "±", np.std(differences, 0).round(2))

@@ -1,13 +1,17 @@
 """The shipped model keeps the errors that docs/couplings.md gives for the `test` rows, to within a tenth."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from ase_orbml import CouplingCalculator
 from ase_orbml.data.pairs import PairSet
+from ase_orbml.models.coupling.model import shipped_model
 from ase_orbml.training.coupling.checks import compare_rows
 from ase_orbml.training.coupling.evaluation import SMALL, predictors
+from ase_orbml.training.coupling.sizes import block_sizes
 from ase_orbml.training.pair_rows import pair_rows
 
 LABELS = Path(__file__).parents[2] / "labels" / "couplings"
@@ -18,12 +22,12 @@ MARGIN = 1.1
 @pytest.mark.parametrize(
     ("name", "carrier", "signs", "pairs", "mae", "largest", "right_signs"),
     [
-        ("melt", "hole", "fixed", 91, 0.90, 4.9, 1),
-        ("melt", "electron", "fixed", 91, 1.7, 10.4, 1),
-        ("species", "hole", "free", 64, 1.5, 10, 1),
-        ("species", "electron", "free", 64, 3.1, 24, 0.975),
-        ("crystals", "hole", "free", 16, 1.0, 2.7, 1),
-        ("crystals", "electron", "free", 16, 2.3, 12, 1),
+        ("melt", "hole", "fixed", 91, 0.65, 4.7, 1),
+        ("melt", "electron", "fixed", 91, 0.90, 6.5, 1),
+        ("species", "hole", "free", 64, 0.96, 4.6, 1),
+        ("species", "electron", "free", 64, 1.85, 10, 1),
+        ("crystals", "hole", "free", 16, 0.84, 2.4, 1),
+        ("crystals", "electron", "free", 16, 1.3, 4.0, 1),
     ],
 )
 def test_the_advertised_errors_in_mev_hold(name, carrier, signs, pairs, mae, largest, right_signs):
@@ -33,6 +37,17 @@ def test_the_advertised_errors_in_mev_hold(name, carrier, signs, pairs, mae, lar
     assert 1000 * found.errors.mean() < MARGIN * mae
     assert 1000 * found.errors.max() < MARGIN * largest
     assert found.sign_accuracy(SMALL) >= right_signs
+
+
+@pytest.mark.filterwarnings("ignore::ase_orbml.models.coupling.model.UnfamiliarMoleculeWarning")
+@pytest.mark.parametrize(("carrier", "mean", "worst"), [("hole", 0.075, 0.17), ("electron", 0.107, 0.28)])
+def test_the_advertised_errors_of_real_materials_hold(carrier, mean, worst):
+    data = PairSet.read(LABELS / "packed" / "test.npz")
+    films = replace(data, pairs=[pair for pair in data.pairs if pair.id.startswith("film/")])
+    sizes = block_sizes(shipped_model(), films, carrier, "test")
+    errors = [sizes.relative_error(rows) for rows in sizes.by_species().values()]
+    assert len(errors) == 13
+    assert np.mean(errors) < MARGIN * mean and max(errors) < MARGIN * worst
 
 
 @pytest.mark.filterwarnings("ignore::ase_orbml.models.coupling.model.UnfamiliarMoleculeWarning")

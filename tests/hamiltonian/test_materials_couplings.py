@@ -30,7 +30,7 @@ def test_a_homo_couples_to_a_lumo_as_in_dft():
     pairs = [pair for pair in labels.pairs if pair.split == "test"]
     found = CouplingCalculator(carrier="homo-lumo", orbitals=1).get_couplings(map(labels.dimer, pairs))
     wanted = abs(np.array([pair.label.couplings[2, 3] for pair in pairs]))
-    assert abs(abs(found) - wanted).mean() < 0.09 * wanted.mean()
+    assert abs(abs(found) - wanted).mean() < 0.06 * wanted.mean()
 
 
 def test_each_side_of_a_donor_and_an_acceptor_has_its_own_orbitals(tmp_path, capsys):

@@ -125,7 +125,11 @@ def test_later_files_give_what_they_gave():
 @pytest.mark.filterwarnings("ignore::ase_orbml.models.coupling.model.UnfamiliarMoleculeWarning")
 @pytest.mark.parametrize(
     ("folder", "expected"),
-    [("format3", [0.299498, 0.921388, 0.052714]), ("format4", [0.29419, 0.676956, 0.052714])],
+    [
+        ("format3", [0.299498, 0.921388, 0.052714]),
+        ("format4", [0.29419, 0.676956, 0.052714]),
+        ("format5", [0.330661, 1.252556, 0.083131]),
+    ],
 )
 def test_a_later_coupling_model_gives_what_it_gave(folder, expected):
     path = STORED.with_name(folder) / "coupling.safetensors"
