@@ -30,7 +30,7 @@ def test_a_homo_couples_to_a_lumo_as_in_dft():
     pairs = [pair for pair in labels.pairs if pair.split == "test"]
     found = CouplingCalculator(carrier="homo-lumo", orbitals=1).get_couplings(map(labels.dimer, pairs))
     wanted = abs(np.array([pair.label.couplings[2, 3] for pair in pairs]))
-    assert abs(abs(found) - wanted).mean() < 0.09 * wanted.mean()
+    assert abs(abs(found) - wanted).mean() < 0.06 * wanted.mean()
 
 
 def test_each_side_of_a_donor_and_an_acceptor_has_its_own_orbitals(tmp_path, capsys):
@@ -39,7 +39,11 @@ def test_each_side_of_a_donor_and_an_acceptor_has_its_own_orbitals(tmp_path, cap
     assert crossed.get_coupling_matrix(donor, acceptor).shape == (2, 1)
     (donor + acceptor).write(tmp_path / "contact.xyz")
     assert main(["couple", str(tmp_path / "contact.xyz"), "--carrier", "homo-lumo"]) == 0
-    printed = float(capsys.readouterr().out.splitlines()[1].split(",")[4])
+    row = capsys.readouterr().out.splitlines()[1].split(",")
+    assert float(row[-1]) == pytest.approx(
+        np.mean([*map(crossed.get_uncertainty, (donor, acceptor))]), abs=1e-3
+    )
+    printed = float(row[4])
     assert printed == pytest.approx(crossed.get_coupling(donor, acceptor), abs=1e-5) and printed > 0.01
     with pytest.raises(ValueError, match='"hole" or "electron"'):
         HamiltonianBuilder(donor, carrier="homo-lumo")

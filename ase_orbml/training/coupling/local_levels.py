@@ -20,7 +20,7 @@ from ase_orbml.models.coupling.graph import Graph, make_graph
 from ase_orbml.models.coupling.network import CouplingNetwork
 from ase_orbml.structure.molecules import find_topology
 
-BATCH_SIZE = 24
+BATCH_SIZE = 16
 # For the columns of `labelling.local_levels`: the size of an output, the weight of its error, and whether
 # it follows the electrostatic potential.
 _SCALES = (0.2, 1, 1, 1, 1, 1, 1)
@@ -39,7 +39,7 @@ class LocalLevels(nn.Module):
     """Each set has a head of its own, since each may have another level of theory.
 
     Args:
-        sets: with the atom column "local_levels". Only their `train` and `valid` rows count.
+        sets: with the atom column "local_levels". Only their `train` rows count.
         width: the network's features per atom.
     """
 
@@ -68,7 +68,7 @@ class LocalLevels(nn.Module):
             )
 
         atoms = network.atoms(batch)
-        charges = network.charges(network.edges(atoms, batch), batch)
+        charges = network.charges(network.edges(atoms, batch, batch.layout.n_bonds), batch)
         potentials = reference.potentials(charges, padded([row.positions for row in rows], 0))
         outputs = (
             _READOUT_SCALE * atoms @ self.local_readout[source]
@@ -86,7 +86,7 @@ def _rows(data: MoleculeSet) -> list[_Row]:
     targets = np.split(data.atom_columns["local_levels"].astype(np.float32), np.cumsum(data.n_atoms)[:-1])
     rows = []
     for atoms, split, own in zip(data, data.columns["split"], targets):
-        if split in ("train", "valid") and np.isin(atoms.numbers, ELEMENTS).all():
+        if split == "train" and np.isin(atoms.numbers, ELEMENTS).all():
             # A few are open shells, or have fallen apart.
             with suppress(ValueError):
                 (group,) = find_topology(atoms, normalize_hydrogens=False).groups
