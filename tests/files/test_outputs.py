@@ -27,6 +27,8 @@ CLASHES = [
     "train coupling --config KEEP -o KEEP",
     "train coulomb KEEP -o KEEP",
     "train conjugation KEEP -o KEEP",
+    "train joint KEEP -o KEEP",
+    "train charges KEEP -o KEEP",
     "polaron KEEP -o KEEP",
     "evaluate orbital a.npz --model KEEP -o KEEP",
 ]
