@@ -16,12 +16,17 @@ from ase_orbml.kernels.engines import survey_levels
 from ase_orbml.kernels.reference import Layout, Parameters
 from ase_orbml.kernels.system import Template
 from ase_orbml.models.coupling.batch import collate
-from ase_orbml.models.coupling.familiarity import doubts
+from ase_orbml.models.coupling.familiarity import (
+    USUAL_SHAPE,
+    doubts,
+    expected_error,
+    graph_signals,
+    shape_signals,
+)
 from ase_orbml.models.coupling.graph import CARRIERS, make_graph
 from ase_orbml.models.coupling.growth import grown
 from ase_orbml.models.coupling.network import CouplingNetwork
 from ase_orbml.models.coupling.template import make_template
-from ase_orbml.models.coupling.uncertainty import USUAL_SHAPE, expected_error, graph_signals, shape_signals
 from ase_orbml.models.file import WEIGHTS, ModelFile
 from ase_orbml.structure.checks import check_elements
 from ase_orbml.structure.topology import Species
@@ -105,14 +110,14 @@ class CouplingModel:
         return study.templates[CARRIERS.index(carrier)]
 
     def relative_error(self, species: Species, carrier: str, positions: np.ndarray | None = None) -> float:
-        """See `uncertainty.expected_error`. Without one molecule's (n, 3) positions, for a usual shape."""
+        """See `familiarity.expected_error`. Without one molecule's (n, 3) positions, for a usual shape."""
         carriers = CARRIERS if carrier == HOMO_LUMO else [carrier]
         return fmean(
             expected_error(self.error_signals(species, own, positions), self.file.meta) for own in carriers
         )
 
     def error_signals(self, species: Species, carrier: str, positions: np.ndarray | None) -> np.ndarray:
-        """What `uncertainty.expected_error` takes."""
+        """What `familiarity.expected_error` takes."""
         study = self._studied(species, "the molecule")
         k = CARRIERS.index(carrier)
         if positions is None:

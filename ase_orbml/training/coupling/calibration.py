@@ -22,7 +22,7 @@ USUAL_SLOPES_WEIGHT = 500
 
 
 def calibrated(file: ModelFile, sets: Sequence[PairSet]) -> ModelFile:
-    """The model with the line of `uncertainty.expected_error`, from the `valid` pairs of `sets`."""
+    """The model with the line of `familiarity.expected_error`, from the `valid` pairs of `sets`."""
     if (count := sum(pair.split == "valid" for data in sets for pair in data.pairs)) < FEWEST_PAIRS:
         raise ValueError(f"an error estimate needs {FEWEST_PAIRS} valid pairs or more, not {count}")
     model = CouplingModel(file)
