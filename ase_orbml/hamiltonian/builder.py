@@ -55,7 +55,7 @@ class HamiltonianBuilder:
     Attributes:
         options: the `HamiltonianOptions` in use.
         topology: the molecules that were found, grouped by species.
-        uncertainties: for each of `topology.groups`, as `CouplingCalculator.get_uncertainty` gives it.
+        uncertainties: for each of `topology.groups`, what `get_uncertainty` gives for a usual shape.
 
     Raises:
         ValueError: an option is bad, or the frame holds a molecule that the model cannot describe.
