@@ -160,7 +160,7 @@ def test_a_polaron_binds_by_the_molecules_reorganisation_energy(carrier):
 
 def test_another_force_field_is_reported_and_matched_on_request():
     tables = []
-    for wanted in (None, 0.15):
+    for wanted in (None, 0.11):
         atoms = naphthalene()
         atoms.calc = OPLSCalculator(platform="Reference")
         md = VelocityVerlet(atoms, units.fs)
@@ -169,9 +169,9 @@ def test_another_force_field_is_reported_and_matched_on_request():
         )
     plain, matched = tables
     assert (
-        "would match" in plain.title and plain["in use"] == plain["implied"] and plain["implied"] > 1.1 * 0.15
+        "would match" in plain.title and plain["in use"] == plain["implied"] and plain["implied"] > 1.1 * 0.11
     )
-    assert matched["in use"] == pytest.approx([0.15], rel=0.03)
+    assert matched["in use"] == pytest.approx([0.11], rel=0.03)
 
 
 SYSTEMS = {
