@@ -35,12 +35,12 @@ def no_run(monkeypatch):
 
 
 def test_naphthalenes_mobility_with_every_default():
-    """This pins the whole route, and changes with the models. Reruns scatter by 3%."""
+    """This pins the whole route, and changes with the models. Reruns scatter by up to 4%."""
     result = charge_mobility(naphthalene_crystal())
     found = [result.mobility.along(axis) for axis in ("a", "b", "c*")]
-    assert found == pytest.approx([0.40, 1.11, 0.52], rel=0.12)
+    assert found == pytest.approx([0.39, 1.08, 0.49], rel=0.1)
     assert (result.recommended, result.frames) == ("Marcus hopping", 72)
-    assert result.outer_reorganization_energy == pytest.approx(0.082, abs=0.012)
+    assert result.outer_reorganization_energy == pytest.approx(0.084, abs=0.01)
 
 
 def test_a_crystal_rounded_as_in_a_gro_file_is_still_a_crystal(short_run, tmp_path):
