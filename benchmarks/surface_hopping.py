@@ -2,12 +2,16 @@
 
 python benchmarks/surface_hopping.py marcus           # a weakly coupled Holstein dimer's rate
 python benchmarks/surface_hopping.py chain            # a Holstein ring, doubled and with half the step
+python benchmarks/surface_hopping.py exact            # quantum Holstein chains, and the filter's resolution
+python benchmarks/surface_hopping.py slowing CRYSTAL  # its lattice with Holstein modes, against Marcus
 python benchmarks/surface_hopping.py thermal CRYSTAL  # a hole's energy above its thermal mean, over 1 ps
-python benchmarks/surface_hopping.py speed            # a step against the force field's
+python benchmarks/surface_hopping.py speed            # a step in a melt, and the error of held surroundings
 """
 
+import json
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,15 +20,21 @@ from ase.md.verlet import VelocityVerlet
 from scipy.special import softmax
 
 from ase_orbml import HamiltonianBuilder
-from ase_orbml.md import ForceField, OPLSCalculator, naphthalene_crystal
+from ase_orbml.md import ForceField, naphthalene_melt
 from ase_orbml.md.box import get_positions
 from ase_orbml.md.thermal import start_run, whole_crystal
 from ase_orbml.structure.frames import read_frame
-from ase_orbml.transport import SurfaceHopping
+from ase_orbml.transport import EmbeddedBuilder, SurfaceHopping, marcus_mobility
 from ase_orbml.transport.constants import HBAR
+from ase_orbml.transport.dynamics import surfaces
 
-sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/dynamics")]
+sys.path[:0] = [
+    str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/dynamics", "tests/mobility")
+]
+from exact_models import BENDS, EXACT, LATTICE, MODELS, SPACING, STRETCH, band  # noqa: E402
 from holstein import KT, Holstein, model_run, ring_mobility  # noqa: E402
+from lattices import ring  # noqa: E402
+from vibrating import lattice_mobility  # noqa: E402
 
 
 def marcus(reorganization=0.2, step=1.0, events=100):
@@ -52,8 +62,57 @@ def marcus(reorganization=0.2, step=1.0, events=100):
 
 def chain(duration=500_000):
     print("sites, step (fs), mobility (cm²/Vs)")
-    for sites, step in ((24, 2.0), (48, 2.0), (96, 2.0), (24, 1.0)):
+    for sites, step in ((24, 2.0), (48, 2.0), (24, 1.0)):
         print(sites, step, "{:.2f} ± {:.2f}".format(*ring_mobility(sites, step, duration, 20)), flush=True)
+
+
+def exact(duration=50_000):
+    """The chains without Peierls coupling. The stretch and the bends are a molecule's own, and are slowed."""
+    print(
+        "model, exact, Marcus hopping, and surface hopping at resolutions of 0.02, 0.05 and 0.2 eV (cm²/Vs)"
+    )
+    for name, (value, _) in json.loads(EXACT.read_text()).items():
+        model = MODELS[name]
+        if model.dimensions > 1 or model.swing:
+            continue
+        h = ring(60, model.coupling, spacing=SPACING)
+        inner = np.hstack([[[STRETCH], [model.stretch]], band(*BENDS, model.bends)])
+        outer = band(*LATTICE, model.lattice)
+        hopping = marcus_mobility(h, reorganization_energy=model.stretch + model.bends + model.lattice)
+        found = []
+        for surfaces.RESOLUTION in (0.02, 0.05, 0.2):
+            means, errors = lattice_mobility(h, inner, outer, 6, 5.0, duration)
+            found.append(f"{means[0]:.2f} ± {errors[0]:.2f}")
+        print(name, value, f"{hopping.along('a'):.2f}", *found, sep=" | ", flush=True)
+
+
+def slowing(path):
+    """The modes' energies and parts of λ are like those of naphthalene's hole."""
+    inner, outer = [[0.17, 0.2, 0.065], [0.1, 0.06, 0.016]], [[0.01], [0.089]]
+    crystal = whole_crystal(read_frame(path))
+    hopping = marcus_mobility(lattice(crystal, 1), reorganization_energy=0.265)
+    print("Marcus hopping along x, y, z:", hopping.tensor.diagonal().round(2))
+    print("molecules, slowing, step (fs), along x, y, z (cm²/Vs)")
+    usual, doubled = (lattice(crystal, (5, 7, layers)) for layers in (4, 8))
+    for h, factor, step, duration in (
+        (usual, 1, 2.0, 10_000),
+        (usual, 6, 5.0, 40_000),
+        (usual, 6, 2.5, 40_000),
+        (doubled, 6, 5.0, 40_000),
+    ):
+        found = zip(*lattice_mobility(h, inner, outer, factor, step, duration))
+        print(
+            len(h.centers), factor, step, *(f"{mean:.2f} ± {error:.2f}" for mean, error in found), flush=True
+        )
+
+
+def lattice(crystal, repeats):
+    """The couplings of over 1 meV, between equal sites."""
+    atoms = crystal.repeat(repeats)
+    h = HamiltonianBuilder(atoms).build(atoms)
+    is_strong = abs(h.couplings) > 1e-3
+    strong = {name: getattr(h, name)[is_strong] for name in ("pairs", "shifts", "vectors", "couplings")}
+    return replace(h, site_energies=0 * h.site_energies, **strong)
 
 
 def thermal(path, repeats=(6, 5, 2)):
@@ -79,23 +138,36 @@ def thermal(path, repeats=(6, 5, 2)):
     print("meV of total energy gained, by 200 fs:", 1e3 * np.diff(np.reshape(totals[1:], (5, -1)).mean(1)))
 
 
-def speed(steps=20):
-    for repeats in ((6, 7, 6), (13, 16, 12)):
-        atoms = naphthalene_crystal().repeat(repeats)
-        atoms.rattle(0.02)
-        atoms.calc = OPLSCalculator()
-        md = VelocityVerlet(atoms, 0.5 * units.fs)
-        seconds = []
-        for attach in (False, True):
-            if attach:
-                SurfaceHopping(md, HamiltonianBuilder(atoms), seed=0)
-            md.run(2)
-            start = time.perf_counter()
-            md.run(steps)
-            seconds.append((time.perf_counter() - start) / steps)
-        plain, added = seconds[0], seconds[1] - seconds[0]
-        print(f"{len(atoms) // 18} molecules: {1e3 * added:.0f} ms on top of {1e3 * plain:.0f}", flush=True)
+def speed(steps=60):
+    melt = naphthalene_melt(500)
+
+    def run(**options):
+        atoms = melt.copy()
+        atoms.calc = ForceField()
+        md = VelocityVerlet(atoms, units.fs)
+        charge = (
+            SurfaceHopping(md, EmbeddedBuilder(atoms), temperature=400, seed=0, **options)
+            if options
+            else None
+        )
+        md.run(5)
+        start = time.process_time()
+        levels, totals = [], []
+        for _ in md.irun(steps):
+            if charge:
+                levels.append(charge.carrier.hamiltonian.site_energies)
+                totals.append(atoms.get_total_energy())
+        return 1e3 * (time.process_time() - start) / steps, 1e3 * np.array(levels), 1e3 * np.array(totals)
+
+    plain = run()[0]
+    held, fresh = run(electrostatics_interval=None), run(electrostatics_interval=0)
+    print(f"ms of processor time: the force field {plain:.0f}, and the carrier adds {held[0] - plain:.0f}")
+    print(f"with fresh surroundings at every step it adds {fresh[0] - plain:.0f}")
+    error = (held[1] - fresh[1]).std(1).mean()
+    print(f"held site energies are off by {error:.1f} meV rms, and spread by {fresh[1].std():.0f}")
+    print(f"the total energies differ by up to {abs(held[2] - fresh[2]).max():.1f} meV")
 
 
 if __name__ == "__main__":
-    {"marcus": marcus, "chain": chain, "thermal": thermal, "speed": speed}[sys.argv[1]](*sys.argv[2:])
+    checks = {check.__name__: check for check in (marcus, chain, exact, slowing, thermal, speed)}
+    checks[sys.argv[1]](*sys.argv[2:])

@@ -1,4 +1,4 @@
-"""orbml polaron CRYSTAL -o OUT.json"""
+"""orbml polaron STRUCTURE -o OUT.json"""
 
 import argparse
 import json
@@ -10,33 +10,44 @@ from ase_orbml.cli.options import add_workers
 from ase_orbml.extras import require
 from ase_orbml.output import check_new, replacing
 
-FORMAT = 1
+FORMAT = 2
 PASSED_ON = (
-    *("temperatures", "trajectories", "duration", "time_step", "warming", "size", "repeats"),
-    *("reorganization_energy", "seed", "workers", "cluster", "device"),
+    *("temperatures", "trajectories", "precision", "duration", "time_step", "slowing", "warming", "size"),
+    *("repeats", "reorganization_energy", "seed", "workers", "cluster", "device"),
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Times are in fs. Repeat the command to continue a run that was stopped."
-    parser.add_argument("input", type=Path, help="a crystal structure")
+    parser.add_argument("input", type=Path, help="a crystal, or a periodic box of a film")
     parser.add_argument("-o", "--output", type=Path, help="the JSON file (default: polaron.json)")
     parser.add_argument(
         "--plot", type=Path, help="an image of the MSD, and of the mobility against temperature"
     )
     parser.add_argument("--animation", type=Path, help="a GIF of the first trajectory")
+    parser.add_argument(
+        "--cube", help="a cube file of the state on which that trajectory ends, with its signs"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace existing output")
     parser.set_defaults(output=Path("polaron.json"))
     group = parser.add_argument_group("ensemble")
     group.add_argument(
         "--temperatures", type=float, nargs="+", default=[300.0], metavar="K", help="default: 300"
     )
+    group.add_argument(
+        "--precision",
+        type=float,
+        help="run until the mobility's relative error is this small (default: 0.15, without --trajectories)",
+    )
+    group.add_argument(
+        "--trajectories", type=int, help="at each temperature; with --precision, at most so many"
+    )
     for name, default, meaning in (
-        ("trajectories", 16, "at each temperature"),
-        ("duration", 1000.0, "of a trajectory"),
-        ("time-step", 1.0, "of its dynamics"),
-        ("warming", 1500.0, "of the run before it"),
-        ("size", 400, "the least number of molecules"),
+        ("duration", 2000.0, "of a trajectory"),
+        ("time-step", 5.0, "of its dynamics"),
+        ("slowing", 6.0, "divides the frequencies of the molecules' own vibrations"),
+        ("warming", 1000.0, "of the run before it"),
+        ("size", 250, "the least number of molecules in a crystal's supercell"),
         ("seed", 0, "of the random numbers"),
     ):
         group.add_argument(
@@ -55,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    for path in filter(None, [args.output, args.plot, args.animation]):
+    for path in filter(None, [args.output, args.plot, args.animation, args.cube]):
         check_new(path, args.overwrite)
     for path, suffixes in ((args.plot, (".png", ".pdf", ".svg")), (args.animation, (".gif",))):
         if path and path.suffix not in suffixes:
@@ -64,7 +75,7 @@ def run(args: argparse.Namespace) -> None:
             require("matplotlib", "plots")
     crystal, *others = islice(input_options.frames_from(args.input, args), 2)
     if others:
-        raise ValueError(f"{args.input} holds several frames: pick the crystal with --frames")
+        raise ValueError(f"{args.input} holds several frames: pick one with --frames")
 
     from ase_orbml import analysis
     from ase_orbml.transport import polaron_mobility
@@ -82,3 +93,5 @@ def run(args: argparse.Namespace) -> None:
         figure.savefig(args.plot, dpi=150)
     if args.animation:
         analysis.animate_polaron(result, args.animation)
+    if args.cube:
+        result.write_cube(args.cube, overwrite=args.overwrite)

@@ -1,6 +1,7 @@
 """A builder whose site energies are a sum of terms, the environment's among them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
@@ -73,6 +74,8 @@ class EmbeddedBuilder(HamiltonianBuilder):
         self.dielectric: float | None = None
         # By replica, of the last build.
         self._geometries: dict[int, Geometry] = {}
+        # What stands in for terms, within `holding_electrostatics`.
+        self._held: dict[str, SiteTerm] = {}
         offsets = molecule_offsets(self.formulas, options.offsets)
         own: list[SiteTerm] = [OwnLevel() if options.vibrations else ConformerLevel()]
         own += self._surroundings(frame) if options.electrostatics else []
@@ -130,7 +133,8 @@ class EmbeddedBuilder(HamiltonianBuilder):
         with self._lock:
             forces = super().forces(state, diabatic=diabatic)
             # The kernels have done the own level, in one pass with the couplings.
-            others = [term for term in self.terms.values() if not isinstance(term, OwnLevel | Constant)]
+            terms = self.terms | self._held
+            others = [term for term in terms.values() if not isinstance(term, OwnLevel | Constant)]
             each = zip(state, forces) if forces.ndim == 3 else [(state, forces)]
             for replica, (own, total) in enumerate(each):
                 geometry = replace(self._geometries[replica], engine=self._engines[replica])
@@ -139,6 +143,41 @@ class EmbeddedBuilder(HamiltonianBuilder):
                     pull = term.forces(geometry, populations)
                     total += _like(_checked(term, "forces", pull, tuple(total.shape)), total)
             return forces
+
+    def sum_electrostatics(self, state: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The term "electrostatics" alone at the last build, even if that build held it.
+
+        Args:
+            state: (n_sites,) complex amplitudes, or a density matrix.
+
+        Returns:
+            (n_molecules,) energies in eV, and the state's (n_atoms, 3) forces in eV/Å.
+
+        Raises:
+            ValueError: there is no such term, or the last build was not of a single frame.
+        """
+        with self._lock:
+            if self._last_build("sum_electrostatics") or not self.options.electrostatics:
+                raise ValueError("sum_electrostatics needs electrostatics=True, and a single frame")
+            term, geometry = self.terms[ELECTROSTATICS], self._geometries[0]
+            firsts = np.unique(geometry.molecule, return_index=True)[1]
+            return term.energies(geometry)[firsts], to_host(term.forces(geometry, _populations(state)))
+
+    @contextmanager
+    def holding_electrostatics(self, energies: np.ndarray) -> Iterator[None]:
+        """A block in which the term "electrostatics" is constant, and so costs nothing and has no force.
+
+        Args:
+            energies: (n_molecules,) in eV, as from `sum_electrostatics`.
+        """
+        with self._lock:
+            before = self._held
+            if self.options.electrostatics:
+                self._held = {ELECTROSTATICS: Constant(ELECTROSTATICS, energies)}
+            try:
+                yield
+            finally:
+                self._held = before
 
     def calibration(self) -> dict[str, np.ndarray]:
         """As in `HamiltonianBuilder`, with the state of each term."""
@@ -184,14 +223,15 @@ class EmbeddedBuilder(HamiltonianBuilder):
                 total = sum(_energies(terms, geometry).values())
             return replace(h, site_energies=_like(total, h.site_energies))
 
+        in_force = self.terms | self._held
         # Other terms need the engine's last build, or may count on being called in order.
         if is_tensor(geometry.given) and self.options.vibrations and not self.added_terms:
-            if isinstance(frozen := self.terms.get(ELECTROSTATICS), DeviceElectrostatics):
+            if isinstance(frozen := in_force.get(ELECTROSTATICS), DeviceElectrostatics):
                 frozen.start(geometry)
-            as_now = {name: copy(term) for name, term in self.terms.items()}
+            as_now = {name: copy(term) for name, term in in_force.items()}
             result = Hamiltonian.deferred(partial(finish, as_now))
         else:
-            result = finish(self.terms)
+            result = finish(in_force)
         self._geometries[replica] = geometry
         return result
 

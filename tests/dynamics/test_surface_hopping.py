@@ -22,7 +22,7 @@ from ase_orbml.transport import (
     SurfaceHopping,
     reorganization_energy,
 )
-from ase_orbml.transport.dynamics import surfaces
+from ase_orbml.transport.dynamics import region
 from ase_orbml.transport.dynamics.surfaces import HoppingCarrier
 
 HBAR, KT = 0.6582119569, 0.025852
@@ -136,14 +136,16 @@ def test_a_region_that_follows_the_charge_gives_what_the_whole_cell_gives(monkey
         return rewrapped(ring(60, -0.2, energies=-0.5 * np.exp(-((distance / 3) ** 2))), int(time))
 
     found = []
-    for size in (60, 30):
-        monkeypatch.setattr(surfaces, "REGION", size)
+    for few, most in ((60, 60), (0, 30)):
+        monkeypatch.setattr(region, "FEW_SITES", few)
+        monkeypatch.setattr(region, "MOST_SITES", most)
         rng = np.random.default_rng(0)
         carrier = HoppingCarrier(well(0), "ground", 300, rng)
         for time in range(1, 301):
             carrier.step(1.0, well(time))
             carrier.decohere(1.0, rng)
         found.append([carrier.energy, carrier.displacement[0] / 100, carrier.ipr])
+    assert len(carrier.surfaces.sites) < 20
     assert found[0] == pytest.approx(found[1], abs=1e-3) and found[0][1] == pytest.approx(3.6, abs=0.05)
 
 
@@ -168,7 +170,7 @@ def test_a_reorganisation_energy_is_reached_or_refused():
     except ValueError as error:
         assert "levels may cross" in str(error)
     else:
-        assert table["in use"] == pytest.approx(table["wanted"], rel=0.2)
+        assert table["in use"] == pytest.approx(table["target"], rel=0.2)
     atoms = naphthalene()
     atoms.calc = ForceField(platform="Reference")
     with pytest.raises(ValueError, match="cannot be given a reorganisation energy of 3.00"):
@@ -185,7 +187,7 @@ def test_an_integrator_without_momenta_is_refused():
 
 
 def test_a_charge_that_fills_its_region_is_wide_in_any_cell(monkeypatch, rng):
-    monkeypatch.setattr(surfaces, "REGION", 30)
+    monkeypatch.setattr(region, "MOST_SITES", 30)
     spread = HoppingCarrier(ring(300, -0.1), np.exp(-(((np.arange(300) - 150) / 100) ** 2)), 300, rng)
     bound = HoppingCarrier(ring(300, -0.1), 150, 300, rng)
     assert spread.extent == pytest.approx([0.29, 0, 0], abs=0.02)
@@ -194,16 +196,18 @@ def test_a_charge_that_fills_its_region_is_wide_in_any_cell(monkeypatch, rng):
 
 def test_another_force_field_is_reported_and_matched_on_request():
     tables = []
-    for wanted in (None, 0.11):
+    for target in (None, 0.11):
         atoms = naphthalene()
         atoms.calc = OPLSCalculator(platform="Reference")
         md = VelocityVerlet(atoms, units.fs)
         tables.append(
-            SurfaceHopping(md, HamiltonianBuilder(atoms), reorganization_energy=wanted).reorganization()
+            SurfaceHopping(md, HamiltonianBuilder(atoms), reorganization_energy=target).reorganization()
         )
     plain, matched = tables
     assert (
-        "would match" in plain.title and plain["in use"] == plain["implied"] and plain["implied"] > 1.1 * 0.11
+        "would match" in plain.title
+        and plain["in use"] == plain["unscaled"]
+        and plain["unscaled"] > 1.1 * 0.11
     )
     assert matched["in use"] == pytest.approx([0.11], rel=0.03)
 
@@ -259,6 +263,39 @@ def test_a_checkpoint_goes_on_as_its_run_did(tmp_path):
         assert restored.history[name] == pytest.approx(values, abs=2e-4)
 
 
+def test_held_electrostatics_give_the_run_of_fresh_ones_and_outlive_a_checkpoint(tmp_path):
+    def unlike_pair():
+        atoms = warm("polarised")[0]
+        return atoms, EmbeddedBuilder(atoms, offsets=[0, 0.6])
+
+    runs = []
+    for interval in (0, 5):
+        atoms, builder = unlike_pair()
+        md = VelocityVerlet(atoms, 0.5 * units.fs)
+        charge = SurfaceHopping(md, builder, seed=0, start="ground", electrostatics_interval=interval)
+        runs.append((energies_along(md, 27), charge.carrier.hamiltonian.site_energies, atoms.get_momenta()))
+    for fresh, held, tolerance in zip(*runs, (6e-3, 0.02, 0.005)):
+        assert 0 < abs(fresh - held).max() < tolerance
+    charge.save(tmp_path / "run.npz")
+    atoms, builder = unlike_pair()
+    again = VelocityVerlet(atoms, 0.5 * units.fs)
+    restored = SurfaceHopping.restore(tmp_path / "run.npz", again, builder)
+    for _ in range(6):
+        md.run(1)
+        again.run(1)
+        assert restored.carrier.energy == pytest.approx(charge.carrier.energy, abs=2e-5)
+        assert again.atoms.get_total_energy() == pytest.approx(md.atoms.get_total_energy(), abs=1e-4)
+
+
+def test_a_large_cell_leaves_out_only_the_forces_of_faint_couplings(rng):
+    h = ring(100, 0.03, energies=rng.normal(0, 0.05, 100))
+    carrier = HoppingCarrier(h, "ground", 300, rng)
+    whole = np.outer(carrier.felt, carrier.felt)
+    assert carrier.density().diagonal() == pytest.approx(whole.diagonal())
+    assert 0 < abs(carrier.density().toarray() - whole).max() <= 0.01
+    assert carrier.density().nnz < 200
+
+
 def test_the_gpu_path_takes_the_cpus_steps():
     found = []
     for device in ("cpu", "cuda"):
@@ -289,6 +326,7 @@ def test_mean_field_dynamics_warns_once_when_it_stops_being_physical(rng):
         ({"temperature": 0}, "temperature"),
         ({"reorganization_energy": "auto"}, "predicted"),
         ({"start": 9}, "9"),
+        ({"electrostatics_interval": -1}, "electrostatics interval"),
     ],
 )
 def test_bad_options_are_refused(options, message):

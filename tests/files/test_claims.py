@@ -59,16 +59,18 @@ def test_a_call_claims_its_file_before_its_first_frame():
 def test_a_polarons_trajectories_outlive_a_result_that_cannot_be_written(monkeypatch):
     started = []
 
-    def walk(plan, task):
+    def walk(plan, tasks, report):
+        (task,) = tasks
         started.append(task)
         steps = np.random.default_rng(task[1]).normal(size=(20, 3))
         still = {"time": 10.0 * np.arange(20), "extent": np.zeros((20, 3)), "ipr": np.ones(20)}
-        return task, {**still, "displacement": steps.cumsum(0)}
+        return {task: {**still, "displacement": steps.cumsum(0)}}
 
     def full(path):
         raise OSError("no room")
 
-    monkeypatch.setattr(ensemble, "run_trajectory", walk)
+    monkeypatch.setattr(ensemble, "run_trajectories", walk)
+    monkeypatch.setattr(ensemble, "expected_seconds", lambda *_: 1.0)
     command = ["polaron", "crystal.extxyz", "--trajectories", "2", "--workers", "1", "--no-electrostatics"]
     with monkeypatch.context() as patch:
         patch.setattr(polaron, "replacing", full)

@@ -159,6 +159,18 @@ def test_a_described_hamiltonian_is_built_again_from_a_file_and_from_a_checkpoin
     assert run.carrier.populations == pytest.approx([0.397201, 0.602799], abs=2e-5)
 
 
+@pytest.mark.filterwarnings("ignore::ase_orbml.models.coupling.model.UnfamiliarMoleculeWarning")
+def test_a_format_5_checkpoint_goes_on_with_the_electrostatics_that_it_held():
+    md = thermostat()
+    builder = EmbeddedBuilder(
+        md.atoms, model=STORED.with_name("format4") / "coupling.safetensors", orbitals=1
+    )
+    run = SurfaceHopping.restore(STORED.with_name("format5") / "charge.npz", md, builder)
+    md.run(2)
+    assert run.carrier.hamiltonian.site_energies == pytest.approx([6.909933, 7.149378], abs=2e-5)
+    assert run.electrostatics_interval == 5
+
+
 @pytest.mark.parametrize("folder", ["format1", "format2"])
 def test_an_earlier_hamiltonian_file_has_options_and_takes_offsets(folder):
     with HamiltonianFile(STORED.with_name(folder) / "hamiltonians.h5") as file:

@@ -34,25 +34,25 @@ _TORN = 2.0
 
 
 class Binding(NamedTuple):
-    """For one species, in eV. `gain` on the site energy about `rest` turns `implied` into `matched`."""
+    """For one species, in eV. `gain` on the site energy about `rest` turns `unscaled` into `matched`."""
 
     formula: str
-    implied: float
-    wanted: float
+    unscaled: float
+    target: float
     matched: float
     gain: float
     rest: float
 
 
-def find_bindings(atoms: Atoms, force_field: Any, builder: HamiltonianBuilder, wanted: Any) -> list[Binding]:
+def find_bindings(atoms: Atoms, force_field: Any, builder: HamiltonianBuilder, target: Any) -> list[Binding]:
     """Relax one molecule of each species with and without the charge.
 
-    wanted: λ in eV, or one for each formula. What it leaves out is predicted.
+    target: λ in eV, or one for each formula. What it leaves out is predicted.
     """
     system = builder._unscaled
     predicted = predicted_reorganization((part.group.species for part in system.parts), builder.carrier)[0]
     formulas = [part.group.species.formula for part in system.parts]
-    given = wanted if isinstance(wanted, Mapping) else dict.fromkeys(formulas if wanted else (), wanted)
+    given = target if isinstance(target, Mapping) else dict.fromkeys(formulas if target else (), target)
     if unknown := set(given) - set(formulas):
         raise ValueError(f"a reorganization energy names {unknown.pop()!r}, but the sites are {formulas}")
     return [
@@ -63,15 +63,19 @@ def find_bindings(atoms: Atoms, force_field: Any, builder: HamiltonianBuilder, w
 
 def check_matched(bindings: list[Binding]) -> None:
     for own in bindings:
-        if abs(own.matched - own.wanted) > _MOST_MISSED * own.wanted:
+        if abs(own.matched - own.target) > _MOST_MISSED * own.target:
             raise ValueError(
-                f"{own.formula} cannot be given a reorganisation energy of {own.wanted:.2f} eV: scaling its "
-                f"vibrations gives {own.matched:.2f}, and {own.implied:.2f} without. Its levels may cross "
+                f"{own.formula} cannot be given a reorganisation energy of {own.target:.2f} eV: scaling its "
+                f"vibrations gives {own.matched:.2f}, and {own.unscaled:.2f} without. Its levels may cross "
                 "as it relaxes. Give a reorganization energy nearer to those, or use orbml mobility"
             )
 
 
-def _bind(formula: str, neutral: Surface, level: Surface, start: np.ndarray, wanted: float) -> Binding:
+def apply_bindings(bindings: list[Binding], builder: HamiltonianBuilder) -> None:
+    builder.scale_vibrations([own.gain for own in bindings], [own.rest for own in bindings])
+
+
+def _bind(formula: str, neutral: Surface, level: Surface, start: np.ndarray, target: float) -> Binding:
     relaxed = _minimum(neutral, start)
     rest, resting = level(relaxed)[0], neutral(relaxed)[0]
     nudged = relaxed + np.random.default_rng(0).normal(0, _NUDGE, len(relaxed))
@@ -86,12 +90,12 @@ def _bind(formula: str, neutral: Surface, level: Surface, start: np.ndarray, wan
         return gain * (rest - level(_minimum(charged, nudged))[0])
 
     gain = 1.0
-    implied = matched = reorganization(gain)
+    unscaled = matched = reorganization(gain)
     for _ in range(_ROUNDS):
-        if abs(matched - wanted) > _CLOSE_ENOUGH * wanted:
-            gain = float(np.clip(gain * np.sqrt(wanted / max(matched, 1e-6)), *GAIN_LIMITS))
+        if abs(matched - target) > _CLOSE_ENOUGH * target:
+            gain = float(np.clip(gain * np.sqrt(target / max(matched, 1e-6)), *GAIN_LIMITS))
             matched = reorganization(gain)
-    return Binding(formula, implied, wanted, matched, gain, rest)
+    return Binding(formula, unscaled, target, matched, gain, rest)
 
 
 def _minimum(surface: Surface, start: np.ndarray) -> np.ndarray:

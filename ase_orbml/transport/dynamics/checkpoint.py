@@ -1,7 +1,7 @@
 """The checkpoint of a charge dynamics run: NumPy arrays and a format number, never code.
 
-Format 2 adds the integrator's state to the arrays of format 1, format 3 surface hopping, and format 4 the
-builder's options and calibration.
+Format 2 adds the integrator's state to the arrays of format 1, format 3 surface hopping, format 4 the
+builder's options and calibration, and format 5 the electrostatics that surface hopping holds.
 """
 
 import os
@@ -16,7 +16,7 @@ from ase_orbml.hamiltonian.builder import HamiltonianBuilder
 from ase_orbml.hamiltonian.options import HamiltonianOptions, check_model, difference
 from ase_orbml.output import replacing
 
-FORMAT = 4
+FORMAT = 5
 FORMAT_KEY = "orbml_checkpoint"
 _ZIP_MARK = b"PK"
 _CALIBRATION = "calibration."

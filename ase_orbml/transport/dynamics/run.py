@@ -27,6 +27,7 @@ from ase_orbml.transport.dynamics.watch import Watch
 
 RECORDED = ("time", "energy", "msd_tensor", "ipr", "populations")
 _STEPS_BETWEEN_CHECKS = 50
+_GEOMETRY = ("positions", "cell")
 
 
 class ChargeDynamics(Tabulated):
@@ -232,6 +233,10 @@ class ChargeDynamics(Tabulated):
     def _own_arrays(self) -> dict[str, Any]:
         return self.carrier.arrays()
 
+    def _felt(self, carrier: Any, atoms: Atoms) -> tuple[float, np.ndarray]:
+        """The energy and the forces that the carrier of the last build adds."""
+        return carrier.energy, to_host(self.builder.forces(carrier.felt, diabatic=True))
+
     def _after_step(self) -> None:
         if self.steps % _STEPS_BETWEEN_CHECKS == 0:
             self._watch.warn_once(self.carrier, self.md.atoms.get_temperature())
@@ -307,8 +312,11 @@ class EhrenfestCalculator(Calculator):
             atoms: the present ones.
             tol: the largest difference that is no change.
         """
-        stale = self._time < self.dynamics.carrier.time
-        return ["positions"] if stale else super().check_state(atoms, tol)
+        if self.atoms is None or self._time < self.dynamics.carrier.time:
+            return list(all_changes)
+        is_here = all(np.array_equal(getattr(atoms, name), getattr(self.atoms, name)) for name in _GEOMETRY)
+        # ASE's own comparison would take a tenth of the carrier's time.
+        return self.force_field.check_state(atoms, tol) if is_here else list(_GEOMETRY)
 
     def calculate(
         self,
@@ -326,9 +334,9 @@ class EhrenfestCalculator(Calculator):
         super().calculate(atoms, properties, system_changes)
         assert self.atoms is not None
         carrier = self.dynamics.carrier_at(self.atoms)
-        forces = to_host(self.dynamics.builder.forces(carrier.felt, diabatic=True))
+        energy, forces = self.dynamics._felt(carrier, self.atoms)
         forces = forces + self.force_field.get_forces(self.atoms)
-        energy = carrier.energy + self.force_field.get_potential_energy(self.atoms)
+        energy = energy + self.force_field.get_potential_energy(self.atoms)
         self.results = {"energy": energy, "free_energy": energy, "forces": forces}
         self._time = carrier.time
 

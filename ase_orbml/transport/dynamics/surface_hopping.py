@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-from ase import units
+from ase import Atoms, units
 from ase.md.md import MolecularDynamics
 
 from ase_orbml.arrays import to_host
@@ -13,11 +13,17 @@ from ase_orbml.hamiltonian.builder import HamiltonianBuilder
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.md.force_field import ForceField
 from ase_orbml.tables import Table
-from ase_orbml.transport.dynamics.binding import Binding, check_matched, find_bindings
+from ase_orbml.transport.dynamics.binding import Binding, apply_bindings, check_matched, find_bindings
 from ase_orbml.transport.dynamics.integrator import keeps_no_momenta
+from ase_orbml.transport.dynamics.region import is_small
 from ase_orbml.transport.dynamics.run import ChargeDynamics, EhrenfestCalculator
 from ase_orbml.transport.dynamics.surfaces import HoppingCarrier
+from ase_orbml.transport.dynamics.surroundings import Surroundings, has_electrostatics, holding
 from ase_orbml.transport.mobility.tensor import check_range, check_reorganization
+
+# fs. The surroundings move with whole molecules, in periods of hundreds of fs.
+ELECTROSTATICS_INTERVAL = 5.0
+_HELD = "surroundings."
 
 
 class SurfaceHopping(ChargeDynamics):
@@ -36,6 +42,8 @@ class SurfaceHopping(ChargeDynamics):
             value of `reorganization_energy`; a number, or one for each formula, is in eV; "implied" leaves
             the builder as it is. None is "predicted" with a `ForceField`, and "implied" with any other.
         interval: steps between the entries of `history`.
+        electrostatics_interval: fs between the sums of the surroundings' charges, whose energies and forces
+            are held meanwhile. 0 sums them at every step. None is 5 for over 64 sites, and else 0.
 
     Attributes:
         carrier: the present `HoppingCarrier`.
@@ -69,8 +77,10 @@ class SurfaceHopping(ChargeDynamics):
         start: Any = "thermal",
         reorganization_energy: str | float | Mapping[str, float] | None = None,
         interval: int = 10,
+        electrostatics_interval: float | None = None,
     ) -> None:
         check_range("temperature", temperature, 1, 5000, "K")
+        check_range("electrostatics interval", electrostatics_interval or 0, 0, 20, "fs")
         force_field = getattr(getattr(md, "atoms", None), "calc", None)
         if isinstance(md, MolecularDynamics) and force_field is None:
             raise ValueError("surface hopping needs a force field: set atoms.calc first")
@@ -84,29 +94,32 @@ class SurfaceHopping(ChargeDynamics):
         self.frustrated = 0
         self._rng = np.random.default_rng(seed)
         self._bindings: list[Binding] = []
-        wanted = _checked(reorganization_energy, force_field)
-        self._matched = wanted != "implied" and force_field is not None
+        self._surroundings: Surroundings | None = None
+        target = _checked(reorganization_energy, force_field)
+        self._matched = target != "implied" and force_field is not None
         if self._matched and not isinstance(force_field, EhrenfestCalculator):
             self._bindings = find_bindings(
-                md.atoms, force_field, builder, None if wanted == "predicted" else wanted
+                md.atoms, force_field, builder, None if target == "predicted" else target
             )
             check_matched(self._bindings)
-            _apply(self._bindings, builder)
+            apply_bindings(self._bindings, builder)
         super().__init__(md, builder, start=start, ehrenfest=True, interval=interval)
+        usual = 0.0 if is_small(self.carrier.hamiltonian) else ELECTROSTATICS_INTERVAL
+        self.electrostatics_interval = usual if electrostatics_interval is None else electrostatics_interval
+        self._renew_surroundings()
 
     def reorganization(self) -> Table:
-        """Each species' reorganisation energy in eV: as implied by the force field, as wanted, and in use.
+        """Each species' reorganisation energy in eV: without scaling, as the target, and in use.
 
         With a force field of your own, the first call relaxes one molecule of each species.
         """
         if not self._bindings:
             self._bindings = find_bindings(self.md.atoms, self.md.atoms.calc.force_field, self.builder, None)
-        formulas, implied, wanted, matched, _, _ = zip(*self._bindings)
-        columns = {"formula": formulas, "implied": implied, "wanted": wanted}
+        formulas, unscaled, target, matched, _, _ = zip(*self._bindings)
+        in_use = matched if self._matched else unscaled
         hint = "" if self._matched else '. reorganization_energy="predicted" would match them'
-        return Table(
-            f"Reorganisation energies (eV){hint}", columns | {"in use": matched if self._matched else implied}
-        )
+        columns = {"formula": formulas, "unscaled": unscaled, "target": target, "in use": in_use}
+        return Table(f"Reorganisation energies (eV){hint}", columns)
 
     @classmethod
     def _from_saved(
@@ -115,9 +128,15 @@ class SurfaceHopping(ChargeDynamics):
         state = json.loads(str(saved["hopping"]))
         bindings = [Binding(*row) for row in state["bindings"]]
         if state["matched"]:
-            _apply(bindings, builder)
+            apply_bindings(bindings, builder)
         options = {"temperature": state["temperature"], "interval": int(saved["interval"])}
-        run = cls(md, builder, reorganization_energy="implied", **options)
+        # Before format 5, every step had its own sum.
+        options["electrostatics_interval"] = state.get("electrostatics_interval", 0)
+        held = [saved[_HELD + name] for name in Surroundings._fields if _HELD + name in saved]
+        surroundings = Surroundings(*held) if held else None
+        with holding(builder, surroundings):
+            run = cls(md, builder, reorganization_energy="implied", **options)
+        run._surroundings = surroundings
         run._bindings, run._matched = bindings, state["matched"]
         run.hops, run.frustrated = state["hops"]
         run._rng.bit_generator.state = state["random"]
@@ -137,51 +156,62 @@ class SurfaceHopping(ChargeDynamics):
             "matched": self._matched,
             "hops": [self.hops, self.frustrated],
             "random": self._rng.bit_generator.state,
+            "electrostatics_interval": float(self.electrostatics_interval),
         }
-        return {**self.carrier.arrays(), "hopping": json.dumps(state)}
+        held = {_HELD + name: array for name, array in zip(Surroundings._fields, self._surroundings or ())}
+        return {**self.carrier.arrays(), **held, "hopping": json.dumps(state)}
+
+    def _build(self, atoms: Atoms) -> Hamiltonian:
+        with holding(self.builder, self._surroundings):
+            return super()._build(atoms)
+
+    def _felt(self, carrier: HoppingCarrier, atoms: Atoms) -> tuple[float, np.ndarray]:
+        forces = self._forces(carrier.density())
+        if self._surroundings is None:
+            return carrier.energy, forces
+        return carrier.energy - self._surroundings.work(atoms), forces + self._surroundings.forces
+
+    def _forces(self, density: Any) -> np.ndarray:
+        with holding(self.builder, self._surroundings):
+            return to_host(self.builder.forces(density, diabatic=True))
+
+    def _renew_surroundings(self) -> None:
+        """If they are due. The next step is the first to feel them."""
+        every = round(self.electrostatics_interval * units.fs / self.md.dt)
+        builder: Any = self.builder
+        if every < 2 or not has_electrostatics(builder):
+            self._surroundings = None
+        elif self.steps % every == 0:
+            summed = builder.sum_electrostatics(self.carrier.felt)
+            self._surroundings = Surroundings._make([*summed, self.md.atoms.get_positions()])
 
     def _after_step(self) -> None:
-        carrier = self.carrier
-        chances = carrier.chances.cumsum()
-        target = int(np.searchsorted(chances, self._rng.random() * max(chances[-1], 1), side="right"))
-        if target < len(chances):
+        if (target := self.carrier.draw_target(self._rng)) is not None:
             self._attempt(target)
-        carrier.decohere(self.md.dt / units.fs, self._rng)
+        self.carrier.decohere(self.md.dt / units.fs, self._rng)
+        self._renew_surroundings()
 
     def _attempt(self, target: int) -> None:
-        """The atoms pay for the hop along the direction that couples the two states, or bounce off it."""
         carrier, atoms = self.carrier, self.md.atoms
-        direction = to_host(self.builder.forces(carrier.transition(target), diabatic=True))
+        direction = self._forces(carrier.density(target))
         for constraint in atoms.constraints:
             getattr(constraint, "adjust_momenta", constraint.adjust_forces)(atoms, direction)
-        inertia = np.sum(direction**2 / atoms.get_masses()[:, None])
-        if inertia < 1e-20:
-            return
-        along = np.sum(direction * atoms.get_velocities())
-        left = along**2 - 2 * inertia * (carrier.surfaces.energies[target] - carrier.energy)
-        if left < 0:
-            self.frustrated += 1
-            kick = -2 * along / inertia
-        else:
+        atoms.set_momenta(carrier.hop(target, direction, atoms.get_momenta(), atoms.get_masses()))
+        if carrier.active == target:
             self.hops += 1
-            kick = (np.copysign(np.sqrt(left), along) - along) / inertia
-            carrier.active = target
             atoms.calc.reset()
-        atoms.set_momenta(atoms.get_momenta() + kick * direction)
+        else:
+            self.frustrated += 1
         self._integrator.take_momenta()
 
 
-def _checked(wanted: Any, force_field: Any) -> Any:
-    if wanted is None:
+def _checked(target: Any, force_field: Any) -> Any:
+    if target is None:
         return "predicted" if isinstance(force_field, ForceField) else "implied"
-    if isinstance(wanted, str):
-        if wanted not in ("predicted", "implied"):
-            raise ValueError(f'reorganization_energy must be "predicted", "implied" or in eV, not {wanted!r}')
-        return wanted
-    for value in wanted.values() if isinstance(wanted, Mapping) else [wanted]:
+    if isinstance(target, str):
+        if target not in ("predicted", "implied"):
+            raise ValueError(f'reorganization_energy must be "predicted", "implied" or in eV, not {target!r}')
+        return target
+    for value in target.values() if isinstance(target, Mapping) else [target]:
         check_reorganization(value)
-    return wanted
-
-
-def _apply(bindings: list[Binding], builder: HamiltonianBuilder) -> None:
-    builder.scale_vibrations([own.gain for own in bindings], [own.rest for own in bindings])
+    return target

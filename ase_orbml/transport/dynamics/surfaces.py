@@ -8,26 +8,21 @@ from ase import units
 from scipy.linalg import eigh
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array, identity
-from scipy.sparse.csgraph import dijkstra
 from scipy.special import softmax
 
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.hamiltonian.series import image_shifts
 from ase_orbml.structure.periodic import minimum_image, reduced_lattice
 from ase_orbml.transport.constants import HBAR
+from ase_orbml.transport.dynamics import region
 from ase_orbml.transport.dynamics.carrier import BaseCarrier, initial_amplitudes
 
-# Only so many sites around the carrier are diagonalised, so that a step's cost does not grow with the cell.
-REGION = 500
 # Å. About the thickness of a layer of molecules.
 _LAYER = 6.0
-# fs between the moves of that region.
-_FOLLOWING = 10.0
-# eV. Weaker couplings all count as this far away.
-_FAINT = 1e-5
 # eV. Two states lose their coherence at the rate gap² / (2ħ RESOLUTION).
-# A coarser reading lets the wave function heat and a finer one shakes it, so the mobility is flattest here.
 RESOLUTION = 0.05
+# Of a density's largest entry. In a large cell, a coupling with less weight than this exerts no force.
+_LEAST_SHARED = 0.01
 
 
 class Surfaces(NamedTuple):
@@ -64,8 +59,8 @@ class HoppingCarrier(BaseCarrier):
         else:
             amplitudes = initial_amplitudes(h, start)
             centre = int(abs(amplitudes).argmax())
-        self.time = self._followed = 0.0
-        self._adopt(hamiltonian, _region(h, [centre]))
+        self.time = 0.0
+        self._adopt(hamiltonian, region.first_region(h, centre))
         sites, energies, states = self.surfaces
         if thermal:
             # The states at a region's rim are not those of the whole cell.
@@ -91,15 +86,13 @@ class HoppingCarrier(BaseCarrier):
             basis_change: the builder's.
         """
         old, before = self.surfaces, self._host
-        sites = old.sites
-        followed = int(abs(self.amplitudes).argmax())
-        if self.time >= self._followed + _FOLLOWING:
-            sites = _region(before, [followed, int(abs(self.felt).argmax())])
-            self._followed = self.time
+        populations = abs(self.amplitudes) ** 2
+        followed = int(populations.argmax())
+        sites = region.next_region(before, np.maximum(populations, self.felt**2), time)
         self._adopt(hamiltonian, sites)
         new, now = self.surfaces, self._host
         change = identity(len(now.centers), format="csr") if basis_change is None else basis_change
-        if len(sites) < len(now.centers):
+        if min(len(sites), len(old.sites)) < len(now.centers):
             change = change[sites][:, old.sites]
         overlaps = new.states.T @ (change @ old.states)
         leaving = self._coefficients * np.exp(-0.5j * time / HBAR * old.energies)
@@ -107,10 +100,13 @@ class HoppingCarrier(BaseCarrier):
 
         # Each state goes on as the one that it overlaps most. So a crossing with a far state, which has no
         # coupling, is no hop; and only a real flow of population can carry the charge away.
-        _, predecessors = linear_sum_assignment(abs(overlaps), maximize=True)
-        successor = int(np.flatnonzero(predecessors == self.active)[0])
+        heirs, origins = linear_sum_assignment(abs(overlaps), maximize=True)
+        # A region that shrinks leaves some states without an heir.
+        successor = int([*heirs[origins == self.active], abs(overlaps[:, self.active]).argmax()][0])
         out = (arriving.conj() * overlaps[:, self.active] * leaving[self.active]).real
-        back = (arriving[successor].conj() * overlaps[successor] * leaving).real[predecessors]
+        back = np.zeros(len(sites))
+        back[heirs] = (arriving[successor].conj() * overlaps[successor] * leaving).real[origins]
+        back[successor] = out[successor]
         self.chances = np.maximum(out - back, 0) / max(abs(leaving[self.active]) ** 2, 1e-300)
         self.active = successor
         self._coefficients = arriving * np.exp(-0.5j * time / HBAR * new.energies) / np.linalg.norm(arriving)
@@ -120,6 +116,38 @@ class HoppingCarrier(BaseCarrier):
         self._centre = self._centre + moved - image_shifts(moved, now.cell, now.pbc) @ now.cell
         self._recentre()
         self.time += time
+
+    def draw_target(self, rng: np.random.Generator) -> int | None:
+        """The state that the last step's `chances` send the carrier to, or None if it stays.
+
+        Args:
+            rng: draws it.
+        """
+        chances = self.chances.cumsum()
+        target = int(np.searchsorted(chances, rng.random() * max(chances[-1], 1), side="right"))
+        return target if target < len(chances) else None
+
+    def hop(self, target: int, direction: np.ndarray, momenta: np.ndarray, masses: np.ndarray) -> np.ndarray:
+        """Make a state the active one if the atoms can pay for it. Otherwise they bounce.
+
+        Args:
+            target: the index of that state among `surfaces`.
+            direction: (n_atoms, 3) the force of `density(target)`, along which they pay.
+            momenta, masses: (n_atoms, 3) and (n_atoms,), in ASE's units.
+
+        Returns:
+            The new momenta.
+        """
+        per_mass = direction / masses[:, None]
+        inertia = np.vdot(per_mass, direction)
+        if inertia < 1e-20:
+            return momenta
+        along = np.vdot(per_mass, momenta)
+        left = along**2 - 2 * inertia * (self.surfaces.energies[target] - self.energy)
+        if left < 0:
+            return momenta - 2 * along / inertia * direction
+        self.active = target
+        return momenta + (np.copysign(np.sqrt(left), along) - along) / inertia * direction
 
     def decohere(self, time: float, rng: np.random.Generator) -> None:
         """Let the atoms take a blurred reading of the active state's energy, and keep what agrees with it.
@@ -150,14 +178,20 @@ class HoppingCarrier(BaseCarrier):
         )
         return amplitudes
 
-    def transition(self, target: int) -> csr_array:
-        """(n_sites, n_sites) the density whose force couples the active state to another.
+    def density(self, target: int | None = None) -> csr_array:
+        """(n_sites, n_sites) the active state's density matrix, whose force the atoms feel.
 
         Args:
-            target: the index of that state among `surfaces`.
+            target: the index of a state among `surfaces`, for the transition density to that one instead.
         """
-        here, there = self.felt, self.on_sites(np.eye(1, len(self.chances), target)[0])
-        return csr_array(here[:, None]) @ csr_array(there[None])
+        sites, _, states = self.surfaces
+        block = np.outer(states[:, self.active], states[:, self.active if target is None else target])
+        if not region.is_small(self._host):
+            molecule = self._host.molecule[sites]
+            block *= (abs(block) > _LEAST_SHARED * abs(block).max()) | (molecule[:, None] == molecule)
+        rows, columns = block.nonzero()
+        count = len(self._host.molecule)
+        return csr_array((block[rows, columns], (sites[rows], sites[columns])), shape=(count, count))
 
     @property
     def amplitudes(self) -> np.ndarray:
@@ -193,13 +227,13 @@ class HoppingCarrier(BaseCarrier):
     def extent(self) -> np.ndarray:
         """(3,) the charge's standard deviation along each periodic axis, as a share of its room there.
 
-        That is the cell's width, or the region's if it is narrower.
+        That is the cell's width, or that of a region which can grow no more.
         """
         h = self._host
         to_fractions = np.linalg.pinv(h.cell * h.pbc[:, None])
         fractions = self._arms() @ to_fractions
         widths = np.sqrt(self._weights @ fractions**2)
-        if len(fractions) == len(h.centers):
+        if len(fractions) == len(h.centers) or len(fractions) < region.MOST_SITES:
             return widths
         # That of equally filled layers: their spread, and one layer's thickness.
         room = np.hypot(np.sqrt(12) * fractions.std(0), _LAYER * np.linalg.norm(to_fractions, axis=0))
@@ -212,7 +246,6 @@ class HoppingCarrier(BaseCarrier):
             "active": self.felt,
             "region": self.surfaces.sites,
             "centres": np.array([self._origin, self._centre]),
-            "followed": self._followed,
         }
 
     def restore(self, saved: Mapping[str, np.ndarray], basis_change: Any) -> None:
@@ -227,7 +260,6 @@ class HoppingCarrier(BaseCarrier):
         self._coefficients = (basis_change @ saved["state"])[sites] @ states
         self.active = int(abs((basis_change @ saved["active"])[sites] @ states).argmax())
         self._origin, self._centre = saved["centres"]
-        self._followed = float(saved["followed"])
         self.time = float(saved["clock"])
 
     @property
@@ -248,21 +280,17 @@ class HoppingCarrier(BaseCarrier):
             raise ValueError("the Hamiltonian holds NaN or infinite values")
         if not hasattr(self, "_host") or not np.array_equal(h.cell, self._host.cell):
             self._lattice = reduced_lattice(h.cell, h.pbc)
-        matrix = h.to_dense() if len(sites) == len(h.centers) else h.to_scipy()[sites][:, sites].toarray()
-        self.surfaces = Surfaces(sites, *eigh(matrix.astype(float), driver="evd", check_finite=False))
+        self.surfaces = Surfaces(sites, *eigh(_block(h, sites), driver="evd", check_finite=False))
         self.hamiltonian = hamiltonian
         self._host: Hamiltonian = h
 
 
-def _region(h: Hamiltonian, centres: list[int]) -> np.ndarray:
-    """The sites that the strongest couplings join to `centres`, which follow a layer or a stack."""
-    count = len(h.centers)
-    if count <= REGION:
-        return np.arange(count)
-    resistances = abs(h.to_scipy())
-    resistances.data = 1 / np.maximum(resistances.data, _FAINT)
-    distances = dijkstra(resistances, indices=centres, min_only=True)
-    # A molecule's orbitals turn into each other, so they go in together.
-    nearest = np.full(h.molecule.max() + 1, np.inf)
-    np.minimum.at(nearest, h.molecule, distances)
-    return np.sort(np.argsort(nearest[h.molecule], kind="stable")[:REGION])
+def _block(h: Hamiltonian, sites: np.ndarray) -> np.ndarray:
+    """The dense matrix of some sites."""
+    count = len(sites)
+    place = np.full(len(h.molecule), -1)
+    place[sites] = np.arange(count)
+    i, j = place[h.pairs.T]
+    inside = (i >= 0) & (j >= 0)
+    half = np.bincount((i * count + j)[inside], h.couplings[inside], count**2).reshape(count, count)
+    return half + half.T + np.diag(h.site_energies[sites].astype(float))

@@ -1,38 +1,35 @@
-"""From a crystal to its polaron's mobility."""
+"""From a crystal or a film to its polaron's mobility."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import product
+from itertools import islice
+from math import ceil
 from typing import Any
 
 import numpy as np
 from ase import Atoms
-from tqdm import tqdm
 
 from ase_orbml import __version__
 from ase_orbml.cluster import available_cores, parallel_map
-from ase_orbml.environment.embedded import EmbeddedBuilder
+from ase_orbml.devices import resolve_device
 from ase_orbml.environment.terms import SiteTerm
-from ase_orbml.hamiltonian.options import (
-    FOR_POLARONS,
-    HamiltonianOptions,
-    chosen_options,
-    model_digest,
-    names_atoms,
-)
-from ase_orbml.md.force_field import repeats_needed
+from ase_orbml.hamiltonian.options import FOR_POLARONS, HamiltonianOptions, chosen_options
 from ase_orbml.md.thermal import whole_crystal
 from ase_orbml.output import run_scope
-from ase_orbml.progress import Progress, fingerprint
+from ase_orbml.progress import Progress
+from ase_orbml.structure.periodic import cell_heights
 from ase_orbml.transport.mobility.tensor import check_range, check_reorganization
+from ase_orbml.transport.polaron.meter import meter
+from ase_orbml.transport.polaron.plan import Plan, Schedule, make_plan
+from ase_orbml.transport.polaron.quota import Quota
 from ase_orbml.transport.polaron.result import Ensemble, PolaronResult
-from ase_orbml.transport.polaron.supercell import polaron_supercell
-from ase_orbml.transport.polaron.trajectory import RECORDING, Plan, run_trajectory
-from ase_orbml.transport.reorganization import predicted_reorganization
+from ase_orbml.transport.polaron.supercell import choose_cell
+from ase_orbml.transport.polaron.trajectory import Records, Task, expected_seconds, run_trajectories
 
-MOST_ATOMS = 500_000
+# Trajectories that a GPU takes at once.
+_BATCH = 16
 
 
 @run_scope()
@@ -41,11 +38,13 @@ def polaron_mobility(
     options: HamiltonianOptions | None = None,
     *,
     temperatures: Sequence[float] = (300.0,),
-    trajectories: int = 16,
-    duration: float = 1000.0,
-    time_step: float = 1.0,
-    warming: float = 1500.0,
-    size: int = 400,
+    trajectories: int | None = None,
+    precision: float | None = None,
+    duration: float = 2000.0,
+    time_step: float = 5.0,
+    slowing: float = 6.0,
+    warming: float = 1000.0,
+    size: int = 250,
     repeats: Sequence[int] | None = None,
     reorganization_energy: float | None = None,
     seed: int = 0,
@@ -57,107 +56,141 @@ def polaron_mobility(
     terms: Iterable[SiteTerm] = (),
     **keywords: Any,
 ) -> PolaronResult:
-    """Run an ensemble of `SurfaceHopping` trajectories with `ForceField`, in a supercell of the crystal.
+    """Run an ensemble of surface-hopping trajectories with `ForceField`, in a crystal or a film.
 
     Args:
-        crystal: one periodic cell.
+        crystal: one periodic cell of a crystal, or a box of a film.
         options: of the Hamiltonian. None takes those of `EmbeddedBuilder`, with each chromophore a site.
         temperatures: in K.
-        trajectories: at each of them.
+        trajectories: at each of them; with a `precision`, at most so many.
+        precision: run until the mobility's relative standard error is this small. With neither this nor
+            `trajectories` it is 0.15, for at most 64 trajectories.
         duration, time_step, warming: of a trajectory, of its steps and of the run before it, in fs.
-        size: at least so many molecules. There are more where the couplings spread the charge further.
+        slowing: divides the frequencies of the molecules' own vibrations, so that they are classical.
+        size: a crystal's supercell has at least so many molecules, and more if the charge spreads further.
         repeats: of the cell along its three axes, in place of `size`.
         reorganization_energy: λ in eV. None predicts it.
-        seed: the same one gives the same trajectories, wherever they run.
-        workers: local processes. None uses all cores.
+        seed: the same one gives the same trajectories on any CPU workers.
+        workers: local processes. None uses all cores, or one process for a GPU.
         cluster: the address of a Dask scheduler, to use instead.
         checkpoint: a folder for the finished trajectories, from which a stopped run goes on.
-        progress: show a progress bar.
-        device, terms: as for `EmbeddedBuilder`.
+        progress: print the plan, and show a progress bar.
+        device, terms: as for `EmbeddedBuilder`. A GPU builds 16 trajectories as one batch.
         **keywords: fields of `HamiltonianOptions`, such as `carrier`.
 
     Returns:
         The mobility and the delocalisation at each temperature.
 
     Raises:
-        ValueError: an option is bad, the crystal is refused, or the charge fills the supercell.
+        ValueError: an option is bad, the structure is refused, or the charge fills the supercell.
     """
     for temperature in temperatures:
         check_range("temperature", temperature, 1, 5000, "K")
-    check_range("time step", time_step, 0.01, 1.5, "fs")
-    check_range("duration", duration, 6 * RECORDING, 1e6, "fs")
-    check_range("warming", warming, 0, 1e6, "fs")
+    schedule = Schedule(float(warming), float(duration), float(time_step), float(slowing), seed)
+    schedule.check()
     if reorganization_energy is not None:
         check_reorganization(reorganization_energy)
-    if trajectories < 1 or not len(temperatures):
-        raise ValueError("give at least one trajectory and one temperature")
+    quota = Quota(temperatures, trajectories, precision)
     if not crystal.pbc.all():
-        raise ValueError("a polaron needs a crystal that is periodic along all three axes")
+        raise ValueError("a polaron needs a crystal or a film that is periodic along all three axes")
+    device = resolve_device(device, kernels=True)
     options = chosen_options(options, keywords, FOR_POLARONS)
-    if names_atoms(options):
-        raise ValueError(
-            "numbers of atoms or molecules do not hold in a supercell: use formulas and patterns"
-        )
-    terms = tuple(terms)
     crystal = whole_crystal(crystal)
-    builder = EmbeddedBuilder(crystal, options, device=device, terms=terms)
-    h = builder.build(crystal).numpy()
-    if repeats is None:
-        species = (group.species for group in builder.topology.groups)
-        binding = reorganization_energy or predicted_reorganization(species, builder.carrier)[0].min()
-        counts = polaron_supercell(h, binding, min(temperatures), min(size, MOST_ATOMS))
-    else:
-        counts = np.array(repeats, int)
-    if counts.shape != (3,) or counts.min() < 1 or counts.prod(dtype=float) * len(crystal) > MOST_ATOMS:
-        raise ValueError(
-            f"a supercell of {counts} repeats cannot be run: give three positive repeats that make up to "
-            f"{MOST_ATOMS:,} atoms"
-        )
-    if (counts < (needed := repeats_needed(crystal.cell.array))).any():
-        raise ValueError(
-            f"a supercell of {counts} repeats is narrower than twice the force field's cutoff: give at least "
-            f"{np.maximum(counts, needed)}"
-        )
-    supercell = crystal.repeat(counts.tolist())
-    plan = Plan(supercell, options, reorganization_energy, warming, duration, time_step, seed, device, terms)
-
-    tasks = list(product(dict.fromkeys(map(float, temperatures)), range(trajectories)))
-    saved = Progress(checkpoint, _job(plan))
-    records = {task: saved.read(_piece(task)) for task in tasks if _piece(task) in saved}
-    waiting = [task for task in tasks if task not in records]
-    workers = max(min(available_cores(), len(waiting)), 1) if workers is None else workers
-    done = parallel_map(
-        partial(run_trajectory, plan), waiting, workers=workers, address=cluster, ordered=False
+    h, counts, is_film = choose_cell(
+        crystal, options, reorganization_energy, min(temperatures), size, repeats
     )
-    with closing(done):
-        for task, arrays in tqdm(
-            done, "trajectories", len(tasks), initial=len(records), disable=None if progress else True
-        ):
-            saved.write(_piece(task), arrays)
-            records[task] = arrays
-    ensembles = {
-        temperature: Ensemble.of([records[temperature, k] for k in range(trajectories)], h, temperature)
-        for temperature in dict.fromkeys(task[0] for task in tasks)
-    }
+    supercell = crystal.repeat(counts.tolist())
+    plan = make_plan(supercell, options, reorganization_energy, schedule, device, tuple(terms))
+
+    def fit(records: list[Records], temperature: float) -> Ensemble:
+        return Ensemble.of(records, h, temperature, is_film=is_film)
+
+    if workers is None:
+        workers = min(available_cores(), quota.most * len(quota.temperatures)) if device == "cpu" else 1
+    if progress:
+        print(_description(plan, counts, is_film, quota), flush=True)
+    _run(plan, quota, fit, Progress(checkpoint, plan.job), workers, cluster, progress)
     settings = {
         "version": __version__,
         "formula": crystal.get_chemical_formula(),
+        "material": "film" if is_film else "crystal",
         "cell": crystal.cell.array.tolist(),
-        "species": [group.species.formula for group in builder.topology.groups],
-        **{name: getattr(plan, name) for name in ("duration", "time_step", "warming", "seed")},
+        "species": [own.formula for own in plan.bindings],
+        "reorganization_energies": [
+            {"unscaled": own.unscaled, "target": own.target, "in_use": own.matched} for own in plan.bindings
+        ],
+        "precision": quota.precision,
+        **schedule._asdict(),
     }
-    return PolaronResult(ensembles, counts, supercell.cell.array, options, settings)
+    ensembles = {temperature: quota.ensembles[temperature] for temperature in quota.temperatures}
+    return PolaronResult(ensembles, counts, supercell.cell.array, options, settings, plan)
 
 
-def _job(plan: Plan) -> str:
-    """All that decides a trajectory. Where the model lies and where it runs do not."""
-    atoms = plan.supercell
-    hamiltonian = plan.options.replace(model=None).plain(), model_digest(plan.options)
-    terms = {term.name: term.state() for term in plan.terms}
-    dynamics = plan.reorganization_energy, plan.warming, plan.duration, plan.time_step, plan.seed
-    frame = atoms.numbers, atoms.get_masses(), atoms.positions, atoms.cell.array
-    return fingerprint(__version__, frame, hamiltonian, terms, dynamics)
+def _run(
+    plan: Plan,
+    quota: Quota,
+    fit: Callable[[list[Records], float], Ensemble],
+    saved: Progress,
+    workers: int,
+    cluster: str | None,
+    progress: bool,
+) -> None:
+    """Fill the quota, with the saved trajectories first."""
+    finished = [task for task in quota.tasks() if _piece(task) in saved]
+    for task in finished:
+        quota.add(task, saved.read(_piece(task)), fit)
+    if quota.is_met:
+        return
+    expected = max(quota.least * len(quota.temperatures), len(finished) + 1)
+    if progress:
+        print(
+            _time_to_expect(plan, quota, expected - len(finished), None if cluster else workers), flush=True
+        )
+    batches = _batches(quota.tasks(), 1 if plan.builder.device == "cpu" else _BATCH)
+    with meter(expected, finished, progress) as tally:
+        # A cluster's workers need not see this machine's files.
+        work = partial(run_trajectories, plan, report=None if cluster else tally)
+        with closing(parallel_map(work, batches, workers=workers, address=cluster, ordered=False)) as done:
+            for batch in done:
+                tally(list(batch), 1)
+                for task, records in batch.items():
+                    saved.write(_piece(task), records)
+                for task, records in batch.items():
+                    quota.add(task, records, fit)
+                if quota.is_met:
+                    return
 
 
-def _piece(task: tuple[float, int]) -> str:
+def _batches(tasks: Iterator[Task], size: int) -> Iterator[list[Task]]:
+    while batch := list(islice(tasks, size)):
+        yield batch
+
+
+def _description(plan: Plan, repeats: np.ndarray, is_film: bool, quota: Quota) -> str:
+    schedule = plan.schedule
+    heights = " × ".join(f"{height:.0f}" for height in cell_heights(plan.supercell.cell.array))
+    number = str(quota.most) if quota.least == quota.most else f"{quota.least} to {quota.most}"
+    goal = f", until the standard error is {quota.precision:.0%}" if quota.precision else ""
+    material = "film" if is_film else "crystal"
+    lines = (
+        f"cell: the {material}'s, repeated {' × '.join(map(str, repeats))}, which is {heights} Å",
+        f"molecules: {plan.builder.topology.n_molecules}, with {len(plan.supercell):,} atoms",
+        "λ: " + ", ".join(f"{own.formula} {own.matched:.3f} eV" for own in plan.bindings),
+        f"trajectories: {number} at {', '.join(f'{own:g}' for own in quota.temperatures)} K{goal}",
+        f"duration: {schedule.duration:g} fs each, in steps of {schedule.time_step:g} fs, "
+        f"after {schedule.warming:g} fs of warming",
+    )
+    return "\n".join(lines)
+
+
+def _time_to_expect(plan: Plan, quota: Quota, waiting: int, workers: int | None) -> str:
+    seconds = expected_seconds(plan, quota.temperatures[0])
+    line = f"time: about {seconds:.0f} s a trajectory"
+    if workers:
+        rounds = ceil(waiting / min(workers, available_cores()))
+        line += f", and {ceil(rounds * seconds / 60)} min for {waiting}, run {workers} at a time"
+    return line + "\n"
+
+
+def _piece(task: Task) -> str:
     return "{}K-{}".format(*task)

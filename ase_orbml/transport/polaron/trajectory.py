@@ -1,92 +1,74 @@
-"""One trajectory of an ensemble: the work that is spread over processes."""
+"""From a plan to its trajectories' records: the work that is spread over processes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-import torch
-from ase import Atoms, units
-from ase.md.verlet import VelocityVerlet
 
-from ase_orbml.environment.embedded import EmbeddedBuilder
-from ase_orbml.environment.terms import SiteTerm
-from ase_orbml.hamiltonian.options import HamiltonianOptions
 from ase_orbml.md.box import get_positions
-from ase_orbml.md.force_field import ForceField
 from ase_orbml.md.thermal import TIME_STEP, start_run
-from ase_orbml.transport.dynamics.surface_hopping import SurfaceHopping
+from ase_orbml.transport.polaron.batch import Batch, Nuclei, force_field_threads
+from ase_orbml.transport.polaron.plan import RECORDING, Plan, one_thread
 
-# fs.
-RECORDING = 10.0
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What all trajectories share. Times are in fs."""
-
-    supercell: Atoms
-    options: HamiltonianOptions
-    reorganization_energy: float | None
-    warming: float
-    duration: float
-    time_step: float
-    seed: int
-    device: str = "cpu"
-    terms: tuple[SiteTerm, ...] = ()
+# A temperature, and a trajectory's number at it.
+Task = tuple[float, int]
+Records = dict[str, np.ndarray]
+_RECORDED = ("time", "energy", "ipr", "populations", "displacement", "extent")
+# A step of the force field alone, over one with the carrier.
+_WARMING_COST = 0.35
 
 
-def run_trajectory(plan: Plan, task: tuple[float, int]) -> tuple[tuple[float, int], dict[str, np.ndarray]]:
-    """The task, which is a temperature and a number, and its records. They depend on nothing else."""
-    temperature, number = task
-    rng = np.random.default_rng([plan.seed, number, round(1000 * temperature)])
-    atoms = plan.supercell.copy()
-    context, rotation = start_run(atoms, temperature, seed=int(rng.integers(1, 2**31)), threads=1)
-    context.getIntegrator().step(round(plan.warming / TIME_STEP))
-    atoms.positions = get_positions(context) @ rotation
-    thermal = np.sqrt(atoms.get_masses() * units.kB * temperature)
-    atoms.set_momenta(thermal[:, None] * rng.standard_normal((len(atoms), 3)))
-    atoms.calc = ForceField(threads=1)
-    md = VelocityVerlet(atoms, plan.time_step * units.fs)
-    interval = max(round(RECORDING / plan.time_step), 1)
-    displacements: list[np.ndarray] = []
-    extents: list[np.ndarray] = []
-
-    def record() -> None:
-        displacements.append(charge.carrier.displacement)
-        extents.append(charge.carrier.extent)
-
-    with _one_thread():
-        charge = SurfaceHopping(
-            md,
-            EmbeddedBuilder(plan.supercell, plan.options, device=plan.device, terms=plan.terms),
-            temperature=temperature,
-            seed=int(rng.integers(2**63)),
-            reorganization_energy=plan.reorganization_energy,
-            interval=interval,
-        )
-        centers = np.array(charge.carrier.hamiltonian.numpy().centers)
-        molecule = charge.carrier.hamiltonian.numpy().molecule
-        md.attach(record, interval)
-        md.run(round(plan.duration / plan.time_step))
-    history = charge.history
-    binding = charge.reorganization()
-    return task, {
-        **{name: history[name] for name in ("time", "energy", "ipr")},
-        "populations": history["populations"].astype(np.float32),
-        "displacement": np.array(displacements),
-        "extent": np.array(extents),
-        "centers": centers[np.unique(molecule, return_index=True)[1]],
-        "reorganization": np.column_stack([binding[name] for name in ("implied", "wanted", "in use")]),
+def run_trajectories(
+    plan: Plan, tasks: Sequence[Task], report: Callable[[Sequence[Task], float], None] | None = None
+) -> dict[Task, Records]:
+    """Each task's records, which depend on nothing else. `report` hears what share of them is done."""
+    steps = plan.schedule.steps
+    interval = max(round(RECORDING / plan.schedule.time_step), 1)
+    rows: list[dict[str, list[Any]]] = [{name: [] for name in _RECORDED} for _ in tasks]
+    with one_thread():
+        batch = Batch(plan, [_warmed(plan, task) for task in tasks])
+        first = [carrier.hamiltonian for carrier in batch.carriers]
+        for step in range(steps + 1):
+            if step:
+                batch.step()
+            if step % interval:
+                continue
+            for carrier, own in zip(batch.carriers, rows):
+                for name, values in own.items():
+                    values.append(getattr(carrier, name))
+            if report:
+                report(tasks, step / max(steps, 1))
+    signatures = batch.builder.signatures()
+    return {
+        task: {
+            **{name: np.array(values) for name, values in rows[k].items()},
+            "populations": np.array(rows[k]["populations"], np.float32),
+            "centers": first[k].centers[np.unique(first[k].molecule, return_index=True)[1]],
+            "last_positions": batch.nuclei[k].atoms.positions,
+            "last_state": batch.carriers[k].felt,
+            "last_signatures": signatures[k],
+        }
+        for k, task in enumerate(tasks)
     }
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Sums in another order would send a trajectory another way. The ensemble fills the cores."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+def expected_seconds(plan: Plan, temperature: float) -> float:
+    """For one trajectory, from the quickest of a few steps. They also compile the kernels for all workers."""
+    with one_thread():
+        nuclei = Nuclei(plan, plan.supercell.positions, temperature, np.random.default_rng(0))
+        batch = Batch(plan, [nuclei])
+        stamps = [time.perf_counter()]
+        for _ in range(3):
+            batch.step()
+            stamps.append(time.perf_counter())
+    return np.diff(stamps).min() * (plan.schedule.steps + _WARMING_COST * plan.schedule.warming / TIME_STEP)
+
+
+def _warmed(plan: Plan, task: Task) -> Nuclei:
+    temperature, number = task
+    rng = np.random.default_rng([plan.schedule.seed, number, round(1000 * temperature)])
+    seed = int(rng.integers(1, 2**31))
+    context, rotation = start_run(plan.supercell, temperature, seed=seed, threads=force_field_threads(plan))
+    context.getIntegrator().step(round(plan.schedule.warming / TIME_STEP))
+    return Nuclei(plan, get_positions(context) @ rotation, temperature, rng)
