@@ -95,10 +95,10 @@ def slowing(path):
     print("molecules, slowing, step (fs), along x, y, z (cm²/Vs)")
     usual, doubled = (lattice(crystal, (5, 7, layers)) for layers in (4, 8))
     for h, factor, step, duration in (
-        (usual, 1, 2.0, 10_000),
-        (usual, 6, 5.0, 40_000),
-        (usual, 6, 2.5, 40_000),
-        (doubled, 6, 5.0, 40_000),
+        (usual, 1, 2.0, 6_000),
+        (usual, 6, 5.0, 30_000),
+        (usual, 6, 2.5, 30_000),
+        (doubled, 6, 5.0, 30_000),
     ):
         found = zip(*lattice_mobility(h, inner, outer, factor, step, duration))
         print(

@@ -123,7 +123,7 @@ def test_wrong_checkpoints_are_refused(tmp_path):
         ChargeDynamics.restore(path, verlet(atoms[:36]), HamiltonianBuilder(atoms[:36]))
     with pytest.raises(ValueError, match="electron sites"):
         ChargeDynamics.restore(path, verlet(atoms), HamiltonianBuilder(atoms, carrier="electron"))
-    np.savez(tmp_path / "newer.npz", orbml_checkpoint=5)
+    np.savez(tmp_path / "newer.npz", orbml_checkpoint=6)
     path.write_bytes(path.read_bytes()[:500])
     for name, message in (("newer.npz", "newer format"), ("charge.npz", "damaged")):
         with pytest.raises(ValueError, match=message):

@@ -29,24 +29,24 @@ def ethylenes(count):
     return molecule("C2H4", cell=(4.2, 19, 19), pbc=True).repeat((count, 1, 1))
 
 
-def walk(rng, widest=0.0):
+def walk(rng):
     """D is 0.05 Å²/fs along x."""
-    steps = rng.normal(0, 1, (200, 3)) * [1, 0, 0]
-    extent = np.where(np.arange(200)[:, None] < 120, 0.05, widest) * np.ones(3)
-    steps[120:] *= 1 + 100 * widest
     return {
         "time": 10.0 * np.arange(200),
-        "displacement": steps.cumsum(0),
-        "extent": extent,
+        "displacement": (rng.normal(0, 1, (200, 3)) * [1, 0, 0]).cumsum(0),
+        "extent": np.full((200, 3), 0.05),
         "ipr": np.ones(200),
     }
 
 
-@pytest.mark.parametrize("widest", [0.0, 3.0])
-def test_the_fit_finds_a_walks_mobility_and_ignores_it_once_it_fills_the_cell(widest, rng):
-    found = Ensemble.of([walk(rng, widest) for _ in range(1000)], ring(3, 0.1), 300)
-    assert found.mobility.along("a") == pytest.approx(0.1 * 0.05 / 0.025852, rel=0.05)
-    assert (found.used_share, bool(found.mobility.notes)) == ((0.6, True) if widest else (1, False))
+def test_the_fit_finds_a_walks_mobility_unless_it_fills_the_cell(rng):
+    records = [walk(rng) for _ in range(1000)]
+    found = Ensemble.of(records, ring(3, 0.1), 300)
+    assert found.headline()[1] == pytest.approx(0.1 * 0.05 / 0.025852, rel=0.05) and not found.mobility.notes
+    for own in records:
+        own["extent"][60:] = 0.28
+    found = Ensemble.of(records, ring(3, 0.1), 300)
+    assert np.isnan(found.headline()[1]) and "fills the cell for 70%" in found.mobility.notes[0]
 
 
 def test_the_fit_is_the_slope_between_its_two_lags_and_has_its_samples_error(rng):
@@ -97,27 +97,25 @@ def test_a_trajectorys_records_follow_its_charge():
     assert 126 * own["extent"][:, 0] == pytest.approx(widths, abs=0.3)
 
 
-def test_brief_visits_to_wide_states_or_a_spread_across_the_flow_end_no_trajectory(rng):
+def test_brief_visits_to_extended_states_or_a_spread_across_the_flow_leave_a_mobility(rng):
     records = [walk(rng) for _ in range(4)]
     for own in records:
         own["extent"][np.arange(200) % 40 < 8, 0] = 0.28
         own["extent"][:, 2] = 0.25
     found = Ensemble.of(records, ring(3, 0.1), 300)
-    assert (found.used_share, *found.finite_size_share) == (
-        1,
-        0.2,
-        0,
-        1,
-    ) and "along a for 20%" in found.mobility.notes[0]
+    assert found.has_mobility and found.finite_size_share.tolist() == [0.2, 0, 1]
+    assert "along a for 20%" in found.mobility.notes[0]
 
 
 def test_a_charge_that_only_rattles_gets_a_note(rng):
     records = [walk(rng) for _ in range(40)]
-    for own in records:
-        own["displacement"] = 3 * np.sin(own["displacement"] / 2)
-    found = Ensemble.of(records, ring(3, 0.1), 300)
-    assert "levels off" in found.mobility.notes[0] and "gives no mobility" in found.mobility.notes[1]
-    assert np.isnan(found.headline()[1])
+    rattling = (
+        [own | {"displacement": size * np.sin(own["displacement"] / 2)} for own in records]
+        for size in (3, 10)
+    )
+    near, far = (Ensemble.of(own, ring(3, 0.1), 300) for own in rattling)
+    assert "levels off" in far.mobility.notes[0]
+    assert "gives no mobility" in near.mobility.notes[0] and np.isnan(near.headline()[1])
 
 
 def test_a_film_is_not_repeated_and_gets_the_mean_over_all_directions(rng):

@@ -82,7 +82,7 @@ def polaron_mobility(
         The mobility and the delocalisation at each temperature.
 
     Raises:
-        ValueError: an option is bad, the structure is refused, or the charge fills the supercell.
+        ValueError: an option is bad, or the structure is refused.
     """
     for temperature in temperatures:
         check_range("temperature", temperature, 1, 5000, "K")

@@ -20,13 +20,11 @@ from ase_orbml.transport.polaron.plan import Plan
 SURFACE_HOPPING = "surface hopping"
 # The charge's standard deviation, as a share of the cell's width. One that fills the cell has 0.29.
 WIDEST = 0.2
-# Records. A trajectory stops counting where the charge is wider for more than half of so many. Visits to
-# extended states last up to 400 fs and are how it travels: to drop them would keep only slow trajectories.
-_LASTING = 150
-# Of the fastest axis's squared steps. Being spread along a slower axis ends no trajectory.
+# Of the fastest axis's squared steps. Being spread along a slower axis spoils no mobility.
 _CONDUCTING = 0.1
-# The share of such records that deserves a note.
-_CRAMPED = 0.15
+# The shares of the time at that width which deserve a note, and which leave no mobility. Visits to extended
+# states are how a charge travels, so to drop those records would keep only the slow trajectories.
+_CRAMPED, _FILLED = 0.15, 0.6
 # As shares of a trajectory: the start, in which the polaron forms; and the lags that give the slope.
 _FORMING, _FIRST_LAG, _LAST_LAG = 0.1, 0.02, 0.08
 # fs. A shorter trajectory keeps the lags of this one, up to twice those shares.
@@ -43,23 +41,21 @@ class Ensemble:
     """The trajectories of one temperature.
 
     Attributes:
-        mobility: in cm²/Vs, with one sample for each trajectory that counts for long enough.
+        mobility: in cm²/Vs, with one sample for each trajectory.
         time, msd: (t,) in fs, and (t, 3, 3) the mean squared displacement after it in Å².
         ipr: (samples,) the mean number of molecules under the charge.
-        used_share: the share of all records that count. The rest come after the charge has filled the cell.
         finite_size_share: (3,) the share of all records in which its standard deviation exceeded a fifth of
-            the cell, along each axis. The mobility along that axis is too low by about as much.
+            the cell, along each axis. Its centre cannot be followed then, which lowers the mobility.
         records: each trajectory's arrays: `time`, `energy`, `ipr`, `populations`, `displacement`, `extent`,
             the molecules' `centers`, and its `last_positions`, `last_state` and `last_signatures`.
         is_film: whether it has no preferred direction.
-        has_mobility: false if the run is too short for one, or the charge stays where it is.
+        has_mobility: false if the run is too short for one, or the charge stays put or fills the cell.
     """
 
     mobility: Mobility
     time: np.ndarray
     msd: np.ndarray
     ipr: np.ndarray
-    used_share: float
     finite_size_share: np.ndarray
     records: Sequence[dict[str, np.ndarray]]
     is_film: bool
@@ -80,43 +76,30 @@ class Ensemble:
             records, is_film: as in the attributes.
             h: the crystal's Hamiltonian, for its carrier and axes.
             temperature: in K.
-
-        Raises:
-            ValueError: the charge fills the cell in all of them.
         """
         time = records[0]["time"]
         start = max(round(_FORMING * len(time)), 1)
         span = len(time) * np.clip(_USUAL_DURATION / time[-1], 1, 2)
         first = max(round(_FIRST_LAG * span), 1)
         last = max(round(_LAST_LAG * span), first + 1)
-        fills = np.array([own["extent"] > WIDEST for own in records])
-        conducting = _conducting_axes(records, h.cell)
-        ends = [_used_records(own[:, conducting].any(1)) for own in fills]
-        usable = [(own, end) for own, end in zip(records, ends) if end > start + 2 * last]
-        if not usable:
-            raise ValueError(
-                f"at {temperature:g} K the charge fills the cell in every trajectory: use more molecules"
-            )
-        curves = np.array([_mean_squares(own["displacement"][start:end], 2 * last) for own, end in usable])
+        paths = np.array([own["displacement"][start:] for own in records])
+        curves = np.array([_mean_squares(path, 2 * last) for path in paths])
         slopes = (curves[:, last] - curves[:, first]) / (time[last] - time[first])
-        weights = [end - start - last for _, end in usable]
-        mobility = Mobility.from_diffusion(list(slopes / 2), weights, SURFACE_HOPPING, h, temperature)
-        used = sum(ends) / (len(time) * len(records))
-        cramped = fills.mean((0, 1))
         late_slopes = (curves[:, -1] - curves[:, last]) / time[last]
-        short = _too_short(time[-1], len(usable))
-        trapped = _trapped([own["displacement"][end - 1] - own["displacement"][start] for own, end in usable])
-        notes = short or (*_notes(used, cramped, slopes - late_slopes), *trapped)
+        mobility = Mobility.from_diffusion(
+            list(slopes / 2), [1] * len(paths), SURFACE_HOPPING, h, temperature
+        )
+        cramped = np.mean([own["extent"] > WIDEST for own in records], (0, 1))
+        faults = _too_short(time[-1], len(paths)) or _filled(cramped, paths, h.cell) or _trapped(paths)
         return cls(
-            replace(mobility, notes=notes),
+            replace(mobility, notes=faults or tuple(_notes(cramped, slopes - late_slopes))),
             time[: 2 * last + 1],
-            np.average(curves, axis=0, weights=weights),
-            np.array([own["ipr"][start:end].mean() for own, end in usable]),
-            used,
+            curves.mean(0),
+            np.array([own["ipr"][start:].mean() for own in records]),
             cramped,
             records,
             is_film,
-            not (short or trapped),
+            has_mobility=not faults,
         )
 
     def with_note(self, note: str) -> "Ensemble":
@@ -133,17 +116,16 @@ class Ensemble:
         A film gets the mean over all directions, and a crystal the fastest one. The largest eigenvalue of a
         noisy tensor is too high, so each trajectory is read along the fastest direction of the others.
         """
-        samples, weights = self.mobility.samples, self.mobility.weights
+        samples = self.mobility.samples
         fastest = np.linalg.eigh(self.mobility.tensor)[1][:, -1]
         name = "all directions" if self.is_film else _direction_name(self.mobility, fastest)
         if not self.has_mobility:
             return name, np.nan, np.nan
         if self.is_film:
             return name, self.mobility.mean, float(_error(samples.trace(axis1=1, axis2=2) / 3))
-        weighted = samples * weights[:, None, None]
-        axes = np.linalg.eigh(weighted.sum(0) - weighted)[1][..., -1]
+        axes = np.linalg.eigh(samples.sum(0) - samples)[1][..., -1]
         along = np.einsum("mij,mi,mj->m", samples, axes, axes)
-        return name, float(np.average(along, weights=weights)), float(_error(along))
+        return name, float(along.mean()), float(_error(along))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -215,7 +197,6 @@ class PolaronResult(Tabulated):
                 "ipr": float(own.ipr.mean()),
                 "ipr_standard_error": float(_error(own.ipr)) if len(own.ipr) > 1 else None,
                 "trajectories": len(own.ipr),
-                "used_share": own.used_share,
                 "finite_size_share": own.finite_size_share.tolist(),
                 "time": own.time.tolist(),
                 "msd": own.msd.trace(axis1=1, axis2=2).tolist(),
@@ -260,8 +241,8 @@ def _too_short(duration: float, trajectories: int) -> tuple[str, ...]:
     )
 
 
-def _trapped(travels: list[np.ndarray]) -> tuple[str, ...]:
-    if (travel := np.sqrt(np.square(travels).sum(1).mean())) >= _LEAST_TRAVEL:
+def _trapped(paths: np.ndarray) -> tuple[str, ...]:
+    if (travel := np.sqrt(np.square(paths[:, -1] - paths[:, 0]).sum(1).mean())) >= _LEAST_TRAVEL:
         return ()
     return (
         f"The charge moves by only {travel:.1f} Å in a trajectory, which gives no mobility: "
@@ -269,32 +250,23 @@ def _trapped(travels: list[np.ndarray]) -> tuple[str, ...]:
     )
 
 
-def _conducting_axes(records: Sequence[dict[str, np.ndarray]], cell: np.ndarray) -> np.ndarray:
+def _filled(cramped: np.ndarray, paths: np.ndarray, cell: np.ndarray) -> tuple[str, ...]:
     box = complete_cell(cell)
-    steps = np.concatenate([np.diff(own["displacement"], axis=0) for own in records])
-    squares = np.square(steps @ np.linalg.inv(box) * cell_heights(box)).mean(0)
-    return squares >= _CONDUCTING * squares.max()
+    squares = np.square(np.diff(paths, axis=1) @ np.linalg.inv(box) * cell_heights(box)).mean((0, 1))
+    if (share := cramped[squares >= _CONDUCTING * squares.max()].max()) <= _FILLED:
+        return ()
+    return (
+        f"The charge fills the cell for {share:.0%} of the time and has no mobility: use more molecules.",
+    )
 
 
-def _used_records(fills: np.ndarray) -> int:
-    window = min(_LASTING, len(fills))
-    lasting = np.convolve(fills, np.ones(window), "valid") > _LASTING / 2
-    if not lasting.any():
-        return len(fills)
-    begins = lasting.argmax()
-    return int(begins + fills[begins:].argmax())
-
-
-def _notes(used: float, cramped: np.ndarray, bends: np.ndarray) -> Iterator[str]:
+def _notes(cramped: np.ndarray, bends: np.ndarray) -> Iterator[str]:
     """`bends` holds by how much each sample's (3, 3) slope falls after the lags that give the mobility."""
-    if used < 1:
-        yield f"The charge filled the cell, so {used:.0%} of the records count: use more molecules."
-    for axis, share in zip("abc", cramped):
-        if share > _CRAMPED:
-            yield (
-                f"The charge lacks room along {axis} for {share:.0%} of the time: use more repeats there, "
-                f"though no more than {MOST_SITES} sites are followed."
-            )
+    if axes := [f"{axis} for {share:.0%}" for axis, share in zip("abc", cramped) if share > _CRAMPED]:
+        yield (
+            f"The charge spans the cell along {', '.join(axes)} of the time, which lowers the mobility: use "
+            f"more repeats there, though no more than {MOST_SITES} sites are followed."
+        )
     falls = bends.trace(axis1=1, axis2=2)
     # A charge may only rattle between two molecules, or in a trap.
     if len(falls) > 3 and falls.mean() > 3 * _error(falls):
