@@ -16,7 +16,7 @@ from rdkit.Chem import rdMolTransforms
 
 from ase_orbml import HamiltonianBuilder
 from ase_orbml.data.molecules import MoleculeSet
-from ase_orbml.screening.conformers import lowest_conformer
+from ase_orbml.md.conformers import lowest_conformer
 
 LABELS = Path(__file__).parents[1] / "labels" / "couplings" / "extension" / "oligomers.npz"
 CHAINS = {

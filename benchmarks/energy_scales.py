@@ -14,7 +14,7 @@ import numpy as np
 from ase_orbml import CouplingCalculator, OrbitalCalculator
 from ase_orbml.data.molecules import MoleculeSet
 from ase_orbml.data.pairs import PairSet
-from ase_orbml.screening.conformers import lowest_conformer
+from ase_orbml.md.conformers import lowest_conformer
 
 LABELS = Path(__file__).parents[1] / "labels"
 # With methyl groups for side chains.

@@ -17,7 +17,7 @@ from ase.io import read, write
 from ase.units import Hartree
 from scipy.linalg import block_diag, eigh
 
-from ase_orbml.screening.conformers import lowest_conformer
+from ase_orbml.md.conformers import lowest_conformer
 
 LABELS = Path(__file__).parents[1] / "tests" / "mobility" / "triads.extxyz"
 SMILES = {

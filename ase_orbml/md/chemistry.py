@@ -57,6 +57,9 @@ class Chemistry:
         conjugated = (own for own, ring in found.items() if all(self.flat[atom] for atom in ring))
         self.antiaromatic = {bond for own in conjugated for bond in own} - self.rigid
 
+    def bond(self, atom: int, neighbour: int) -> int:
+        return next(bond for other, bond in self._arms[atom] if other == neighbour)
+
     def is_carbonyl(self, atom: int) -> bool:
         return any(self.numbers[other] == 8 and len(self.around[other]) == 1 for other in self.around[atom])
 

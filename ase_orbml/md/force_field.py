@@ -8,10 +8,12 @@ import openmm
 from ase import Atoms
 from ase.calculators.calculator import all_changes
 from ase.geometry import complete_cell
+from numpy.polynomial.chebyshev import cheb2poly
 
 from ase_orbml.md.bonds import BondedFrame, follow_bonds
 from ase_orbml.md.box import EV_PER_KJ, KJ_PER_KCAL, NM, plain, reduced_box
 from ase_orbml.md.calculator import OpenMMCalculator
+from ase_orbml.md.linkages import PERIODICITIES
 from ase_orbml.md.parameters import Terms, make_terms
 from ase_orbml.structure.molecules import frame_bonds
 
@@ -22,6 +24,8 @@ BONDED, NONBONDED = 0, 1
 # A conductor beyond the cutoff takes the Coulomb force smoothly to zero there, so that MD conserves energy.
 _CONDUCTOR = 1e8
 _STRAIN = 1e-4
+# Each cos nφ in the six powers of -cos φ that OpenMM takes.
+_COSINES = np.array([np.pad(cheb2poly(np.eye(n + 1)[n]), (0, 5 - n)) * (-1) ** n for n in PERIODICITIES])
 _VOIGT = ((0, 0), (1, 1), (2, 2), (1, 2), (0, 2), (0, 1))
 
 
@@ -145,6 +149,7 @@ def _system_of(atoms: Atoms, terms: Terms) -> Any:
     stretch = openmm.HarmonicBondForce()
     bend = openmm.HarmonicAngleForce()
     twist = openmm.PeriodicTorsionForce()
+    link = openmm.RBTorsionForce()
     nonbonded = openmm.NonbondedForce()
     for mass, (charge, sigma, epsilon) in zip(atoms.get_masses(), terms.atoms):
         system.addParticle(mass)
@@ -155,6 +160,8 @@ def _system_of(atoms: Atoms, terms: Terms) -> Any:
         bend.addAngle(*corner, 2 * stiffness * KJ_PER_KCAL)
     for *torsion, barrier in terms.torsions:
         twist.addTorsion(*torsion, barrier / 2 * KJ_PER_KCAL)
+    for quartet, factors in terms.linkages:
+        link.addTorsion(*quartet, *factors @ _COSINES / EV_PER_KJ)
     nonbonded.createExceptionsFromBonds([bond[:2] for bond in terms.bonds], 0.5, 0.5)
     for i, j in terms.rigid_ends:
         nonbonded.addException(i, j, 0, 1, 0, True)
@@ -170,9 +177,9 @@ def _system_of(atoms: Atoms, terms: Terms) -> Any:
     if atoms.pbc.any():
         system.setDefaultPeriodicBoxVectors(*reduced_box(atoms.cell.array)[0] / NM)
         nonbonded.setExceptionsUsePeriodicBoundaryConditions(True)
-    for force in (stretch, bend, twist):
+    for force in (stretch, bend, twist, link):
         force.setUsesPeriodicBoundaryConditions(bool(atoms.pbc.any()))
-    for force in (stretch, bend, twist, nonbonded):
+    for force in (stretch, bend, twist, link, nonbonded):
         system.addForce(force)
     return system
 

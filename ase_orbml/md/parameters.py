@@ -12,17 +12,19 @@ from ase.data import covalent_radii
 
 from ase_orbml.environment.charges import derived_charges
 from ase_orbml.md.chemistry import Chemistry
+from ase_orbml.md.linkages import Quartet, linkage_terms
 from ase_orbml.models.conjugation.lengths import relaxed_lengths
 from ase_orbml.structure.checks import check_elements
 from ase_orbml.structure.periodic import Pairs, connect, split_bonds
 
-# Lennard-Jones sigma and epsilon: OPLS-AA's, and UFF's for B, Ge and Se.
+# Lennard-Jones sigma and epsilon: OPLS-AA's, and UFF's for B, Ge and Se. OpenMM takes the arithmetic mean of
+# two sigmas, so hydrogen's are smaller, and give with carbon's the geometric mean that OPLS-AA takes.
 LENNARD_JONES = {
-    1: (2.5, 0.03), 5: (3.64, 0.095), 6: (3.5, 0.066), 7: (3.25, 0.17), 8: (2.96, 0.19), 9: (2.9, 0.06),
+    1: (2.42, 0.03), 5: (3.64, 0.095), 6: (3.5, 0.066), 7: (3.25, 0.17), 8: (2.96, 0.19), 9: (2.9, 0.06),
     14: (4.0, 0.1), 15: (3.74, 0.2), 16: (3.55, 0.3), 17: (3.4, 0.3), 32: (3.81, 0.3), 34: (3.75, 0.35),
     35: (3.47, 0.47),
 }  # fmt: skip
-UNSATURATED_CARBON, ITS_HYDROGEN, POLAR_HYDROGEN = (3.55, 0.07), (2.42, 0.03), (1.2, 0.02)
+UNSATURATED_CARBON, ITS_HYDROGEN, POLAR_HYDROGEN = (3.55, 0.07), (2.31, 0.03), (1.2, 0.02)
 
 # A single C-C bond's stiffness and length. Shorter bonds are stiffer, and those of larger atoms softer.
 SINGLE_BOND, CARBON_CARBON = 290.0, 1.52
@@ -54,7 +56,7 @@ class Terms:
     """A torsion has the energy barrier (1 + cos(periodicity φ - phase)) / 2.
 
     atoms: rows of charge, sigma and epsilon. bonds: (i, j, length, k). angles: (i, centre, j, angle, k).
-    torsions: (i, j, k, l, periodicity, phase, barrier).
+    torsions: (i, j, k, l, periodicity, phase, barrier). linkages: from `linkage_terms`, in eV.
     rigid_ends: atoms three bonds apart across a bond that cannot turn. Their repulsion would only stretch it.
     alternates: whether a ring such as cyclooctatetraene's took its double bonds from the geometry.
     """
@@ -63,6 +65,7 @@ class Terms:
     bonds: list[tuple]
     angles: list[tuple]
     torsions: list[tuple]
+    linkages: list[tuple[Quartet, np.ndarray]]
     rigid_ends: set[tuple[int, int]]
     alternates: bool
 
@@ -84,9 +87,9 @@ def make_terms(numbers: np.ndarray, bonds: Pairs) -> Terms:
         [derived_charges(numbers, bonds), [_lennard_jones(graph, a) for a in graph.atoms]]
     )
     stretches = _stretches(numbers, bonds, lengths, single)
-    return Terms(
-        atoms, stretches, _angles(graph), torsions + _impropers(graph), rigid_ends, bool(alternating)
-    )
+    torsions += _impropers(graph)
+    linkages = linkage_terms(graph, lengths / single)
+    return Terms(atoms, stretches, _angles(graph), torsions, linkages, rigid_ends, bool(alternating))
 
 
 def _lennard_jones(graph: Chemistry, atom: int) -> tuple[float, float]:

@@ -10,7 +10,8 @@ from scipy.linalg import eigh
 from scipy.optimize import minimize
 from scipy.sparse import coo_matrix
 
-from ase_orbml.md.box import EV_PER_KJ, KJ_PER_KCAL, NM, new_context, plain
+from ase_orbml.environment.ewald import COULOMB
+from ase_orbml.md.box import EV_PER_KJ, KJ_PER_KCAL, NM, get_positions, new_context, plain
 from ase_orbml.md.force_field import CUTOFF, SWITCH, make_system
 from ase_orbml.md.parameters import make_terms
 from ase_orbml.structure.bonding.declared import declare_bonds
@@ -46,7 +47,7 @@ class Phonons:
         self._cell = complete_cell(atoms.cell.array * atoms.pbc[:, None])
         self._roots = np.sqrt(Atoms(atoms.numbers).get_masses()).repeat(3)
         self._molecules = [
-            _Molecule(atoms.numbers, self._given, members, own.ends)
+            MoleculeTerms(atoms.numbers, self._given, members, own.ends)
             for members, _, own in split_bonds(molecule, bonds)
         ]
         normals = (self._cell / np.linalg.norm(self._cell, axis=1, keepdims=True))[~atoms.pbc]
@@ -141,7 +142,7 @@ class Phonons:
         return start + (scales @ steps).reshape(-1, 3)
 
 
-class _Molecule:
+class MoleculeTerms:
     """The terms within one molecule, from OpenMM in double precision."""
 
     def __init__(self, numbers: np.ndarray, positions: np.ndarray, members: np.ndarray, bonds: np.ndarray):
@@ -151,11 +152,21 @@ class _Molecule:
         declare_bonds(alone, bonds)
         self._context = new_context(make_system(alone), openmm.VerletIntegrator(1e-3), "Reference", None)
 
+    @classmethod
+    def of(cls, molecule: Atoms) -> "MoleculeTerms":
+        return cls(molecule.numbers, molecule.positions, np.arange(len(molecule)), frame_bonds(molecule).ends)
+
     def energy(self, positions: np.ndarray) -> tuple[float, np.ndarray]:
         self._context.setPositions(positions / NM)
         state = self._context.getState(getEnergy=True, getForces=True)
         forces = plain(state.getForces(asNumpy=True))
         return plain(state.getPotentialEnergy()) * EV_PER_KJ, -forces * (EV_PER_KJ / NM)
+
+    def minimum(self, positions: np.ndarray) -> np.ndarray:
+        """The nearest one."""
+        self._context.setPositions(positions / NM)
+        openmm.LocalEnergyMinimizer.minimize(self._context, 0.5, 5000)
+        return get_positions(self._context)
 
     def hessian(self, positions: np.ndarray) -> np.ndarray:
         steps = _STEP * np.eye(positions.size).reshape(-1, *positions.shape)
@@ -179,7 +190,7 @@ class _Contacts:
         self.ends = near.ends[apart].T
         self.offsets = offsets[apart]
         charges, sigmas, epsilons = parameters.T[:, self.ends]
-        self._coulomb = charges.prod(0) * units.Hartree * units.Bohr
+        self._coulomb = charges.prod(0) * COULOMB
         self._sizes = sigmas.mean(0) ** 6
         self._depths = 4 * np.sqrt(epsilons.prod(0)) * KJ_PER_KCAL * EV_PER_KJ
 

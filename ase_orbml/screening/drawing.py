@@ -8,7 +8,7 @@ from rdkit import Chem, rdBase
 from rdkit.Chem.Draw import rdMolDraw2D
 
 from ase_orbml.calculators.formulas import parse_smiles
-from ase_orbml.screening.conformers import lowest_conformer
+from ase_orbml.md.conformers import lowest_conformer
 
 # The time to lay a molecule out grows with the cube of its size, and a larger one is illegible anyway.
 MOST_HEAVY_ATOMS = 250

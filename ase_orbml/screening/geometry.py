@@ -9,6 +9,7 @@ from rdkit import Chem
 from rdkit.Chem import rdDetermineBonds
 
 from ase_orbml.data.inchi import skeleton
+from ase_orbml.md.conformers import to_atoms
 from ase_orbml.structure.formats.text import Lines
 from ase_orbml.structure.formats.xyz import read_xyz
 
@@ -70,8 +71,3 @@ def _is_drawing(molecule: Chem.Mol) -> bool:
     ranks = np.array(Chem.CanonicalRankAtoms(molecule, breakTies=False))
     unlike = len(np.unique(np.sort(ranks[ends[equal]]), axis=0)) > 2 or len(set(expected[equal])) > 1
     return bool(wrong or (equal.mean() > 0.7 and unlike) or np.bincount(ends.ravel()).max() > 3)
-
-
-def to_atoms(molecule: Chem.Mol, conformer: int = -1) -> Atoms:
-    numbers = [atom.GetAtomicNum() for atom in molecule.GetAtoms()]
-    return Atoms(numbers, molecule.GetConformer(conformer).GetPositions())

@@ -12,11 +12,11 @@ from rdkit.Chem.rdMolDescriptors import CalcMolFormula
 from ase_orbml.calculators import formulas
 from ase_orbml.calculators.orbital import OrbitalCalculator
 from ase_orbml.calculators.relaxed import bond_graph, property_table
+from ase_orbml.md.conformers import lowest_conformer
 from ase_orbml.models.conjugation.graph import BondGraph
 from ase_orbml.screening import geometry
 from ase_orbml.screening.candidates import Candidate
 from ase_orbml.screening.columns import QUANTITIES, SMALL_SPLITTING, VALUES, Record, wide_intervals
-from ase_orbml.screening.conformers import lowest_conformer
 from ase_orbml.structure.checks import check_elements
 from ase_orbml.structure.formats.repeat_units import is_repeat_unit
 

@@ -10,7 +10,7 @@ from ase_orbml.cli.main import main
 from ase_orbml.data.inchi import truncated_inchi
 from ase_orbml.data.molecules import MoleculeSet
 from ase_orbml.data.split import KEY, overlap_table, split_sets
-from ase_orbml.screening.conformers import lowest_conformer
+from ase_orbml.md.conformers import lowest_conformer
 
 
 def key_of(smiles):

@@ -12,9 +12,9 @@ from samples import NAPHTHALENE, from_smiles
 
 from ase_orbml import OrbitalCalculator
 from ase_orbml.cli.main import main
+from ase_orbml.md.conformers import lowest_conformer
 from ase_orbml.models.orbital.model import SHIPPED
 from ase_orbml.screening import run
-from ase_orbml.screening.conformers import lowest_conformer
 from ase_orbml.screening.run import screen
 
 GOOD = {"benzene": "c1ccccc1", "quinone": "O=C1C=CC(=O)C=C1", "thiophene": "c1ccsc1", "methanol": "CO"}

@@ -67,5 +67,5 @@ def _semilocal(mol: Any, functional: Functional, omega: float, occupied: Tensor,
         sums.append((of_occupied[0] * of_occupied).sum(1))
         values.append(of_window.double())
     orbitals = torch.cat(values, 2)
-    potential = weighted_potential(functional.semilocal, omega, torch.cat(sums, 1), weights)
+    potential, _ = weighted_potential(functional.semilocal, omega, torch.cat(sums, 1), weights)
     return 2 * orbitals[0] @ (orbitals * potential[:, None]).sum(0).T

@@ -32,17 +32,24 @@ def make_grid(mol: Any, device: torch.device) -> tuple[Sequence[Tensor], np.ndar
     return torch.as_tensor(points[matters], device=device).split(size), weights[matters]
 
 
-def weighted_potential(functional: str, omega: float | None, sums: Tensor, weights: np.ndarray) -> Tensor:
+def weighted_potential(
+    functional: str, omega: float | None, sums: Tensor, weights: np.ndarray
+) -> tuple[Tensor, float]:
     """(4, g) factors on a function's value and gradient, whose products give half the potential's matrix.
+
+    Also the functional's energy, less half of the density's energy in that potential.
 
     sums: (4, g) each occupied orbital's value times its value and gradient, summed over the orbitals.
     """
     field = sums.cpu().numpy() * np.array([[2.0], [4.0], [4.0], [4.0]])
     dense = field[0] > _NEGLIGIBLE_DENSITY
-    by_density, by_gradient = dft.libxc.eval_xc(functional, field[:, dense], omega=omega)[1][:2]
+    per_electron, (by_density, by_gradient, *_) = dft.libxc.eval_xc(functional, field[:, dense], omega=omega)[
+        :2
+    ]
     potential = np.zeros_like(field, np.float32)
     potential[:, dense] = weights[dense] * np.vstack([by_density / 2, 2 * by_gradient * field[1:, dense]])
-    return torch.as_tensor(potential, device=sums.device)
+    energy = (weights * field[0])[dense] @ per_electron - np.sum(potential * field)
+    return torch.as_tensor(potential, device=sums.device), float(energy)
 
 
 def basis_on_grid(mol: Any, blocks: Sequence[Tensor]) -> list[Tensor]:

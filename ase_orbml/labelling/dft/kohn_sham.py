@@ -102,6 +102,15 @@ class KohnSham:
 
     def fock(self, functional: Functional, occupied: np.ndarray) -> np.ndarray:
         """The Kohn-Sham matrix of the density 2 * occupied @ occupied.T."""
+        return self._fock_and_rest(functional, occupied)[0]
+
+    def total_energy(self, functional: Functional) -> float:
+        occupied = self.converge(functional)[1][:, : self.mol.nelectron // 2]
+        fock, rest = self._fock_and_rest(functional, occupied)
+        return float(np.sum(occupied * ((self.core + fock) @ occupied)) + rest + self.mol.energy_nuc())
+
+    def _fock_and_rest(self, functional: Functional, occupied: np.ndarray) -> tuple[np.ndarray, float]:
+        """With the part of the functional's energy that the matrix does not give."""
         exact = self._move(occupied)
         density = 2 * exact @ exact.T
         c = exact.float()
@@ -112,13 +121,13 @@ class KohnSham:
             half = torch.bmm(c.T.expand(len(factor), -1, -1), factor).flatten(0, 1)
             matrix.sub_(half.T @ half, alpha=functional.exact_exchange)
 
-        potential = weighted_potential(functional.semilocal, self.basis.omega, sums, self.weights)
+        potential, rest = weighted_potential(functional.semilocal, self.basis.omega, sums, self.weights)
         for block, v in zip(self.ao, potential.split(self.ao[0].shape[2], 1)):
             weighted = block[0] * v[0]
             for axis in (1, 2, 3):
                 weighted.addcmul_(block[axis], v[axis])
             matrix.add_(block[0] @ weighted.T, alpha=2)
-        return self.core + ((matrix + matrix.T) / 2).cpu().numpy()
+        return self.core + ((matrix + matrix.T) / 2).cpu().numpy(), rest
 
     def converge(
         self, functional: Functional, start: np.ndarray | None = None

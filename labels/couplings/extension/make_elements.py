@@ -15,7 +15,7 @@ from ase_orbml.data.pairs import Pair, PairSet
 from ase_orbml.labelling.dft.labels import label_pair, solve_monomer
 from ase_orbml.labelling.generators.ring_systems import contact, distort
 from ase_orbml.labelling.xtb import label_xtb
-from ase_orbml.screening.conformers import lowest_conformer
+from ase_orbml.md.conformers import lowest_conformer
 
 SELENIUM = """c1cc[se]c1 c1ccc2n[se]nc2c1 c1cc2[se]ccc2s1 c1cc2[se]ccc2[se]1 c1ccc2[se]ccc2c1 c1c[se]cn1
 c1c[se]c(c1)-c1ccc[se]1 C1=C[Se]C([Se]1)=C1[Se]C=C[Se]1 C[Se]c1ccco1 c1ccc2c(c1)[se]c1ccccc12 c1[se]cc2nccnc12

@@ -18,7 +18,7 @@ from ase_orbml.labelling.dft.labels import solve_monomer
 from ase_orbml.labelling.dft.links import label_link
 from ase_orbml.labelling.generators.ring_systems import distort
 from ase_orbml.labelling.xtb import label_xtb
-from ase_orbml.screening.conformers import lowest_conformer
+from ase_orbml.md.conformers import lowest_conformer
 from ase_orbml.structure.molecules import find_topology, whole_molecules
 
 # Each is joined at its first atom.

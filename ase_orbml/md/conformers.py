@@ -8,8 +8,6 @@ from ase.data import covalent_radii
 from rdkit import Chem
 from rdkit.Chem import rdDistGeom, rdForceFieldHelpers, rdMolDescriptors, rdMolTransforms
 
-from ase_orbml.screening.geometry import to_atoms
-
 MAX_ATOMS = 600
 MAX_STEPS = 2000
 # MMFF94 lacks Ge, As, Se and Te, and UFF lacks them in aromatic rings. A lighter relative stands in.
@@ -46,6 +44,11 @@ def lowest_conformer(smiles: str, conformers: int) -> tuple[Atoms, str]:
         _relax(field)
         atoms = Atoms(numbers, molecule.GetConformer(best).GetPositions())
     return atoms, name
+
+
+def to_atoms(molecule: Chem.Mol, conformer: int = -1) -> Atoms:
+    numbers = [atom.GetAtomicNum() for atom in molecule.GetAtoms()]
+    return Atoms(numbers, molecule.GetConformer(conformer).GetPositions())
 
 
 def _embed(molecule: Chem.Mol, count: int) -> list[int]:
