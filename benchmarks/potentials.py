@@ -35,11 +35,13 @@ for name, data in (sets | {"small": small}).items():
     ):
         samples = samples.reshape(-1, 4)
         error = electrostatic_potential(atoms, samples[:, :3]) - samples[:, 3]
-        errors.append((np.linalg.norm(error) / np.linalg.norm(samples[:, 3]), np.sqrt(np.mean(error**2))))
+        missed, size = np.linalg.norm([error, error + samples[:, 3]], axis=1) / np.linalg.norm(samples[:, 3])
+        errors.append((missed, np.sqrt(np.mean(error**2)), np.log(size)))
     if errors:
-        shares, volts = np.transpose(errors)
-        rows.append((name, len(data), 100 * shares.mean(), 100 * np.median(shares), 1e3 * volts.mean()))
-names = "molecules", "rows", "mean error (%)", "median (%)", "RMS error (mV)"
+        shares, volts, logs = np.transpose(errors)
+        percents = 100 * np.array([shares.mean(), np.median(shares), np.sqrt(np.mean(logs**2))])
+        rows.append((name, len(data), *percents, 1e3 * volts.mean()))
+names = "molecules", "rows", "mean error (%)", "median (%)", "of its size (%)", "RMS error (mV)"
 print(Table(f"Rows of the split {split}", dict(zip(names, zip(*rows)))))
 
 dipoles = np.array([derived_charges(atoms.numbers, frame_bonds(atoms)) @ atoms.positions for atoms in large])

@@ -7,9 +7,10 @@ from typing import Any
 
 from ase_orbml.models.conjugation.model import shipped_model
 from ase_orbml.models.coupling.model import LEVEL_OF_THEORY
-from ase_orbml.transport.mobility.hopping import JORTNER, MARCUS
+from ase_orbml.transport.mobility.film.levels import GAS_CORRECTION
 from ase_orbml.transport.mobility.kubo import KUBO
 from ase_orbml.transport.mobility.localization import LOCALIZATION
+from ase_orbml.transport.mobility.rates import GOLDEN_RULE, JORTNER, MARCUS
 
 REFERENCES = {
     "ase": "A. H. Larsen et al., J. Phys.: Condens. Matter 29, 273002 (2017), doi:10.1088/1361-648X/aa680e",
@@ -36,6 +37,8 @@ _THEORIES = {
     "carrier and narrows the couplings [@fetherolf]. The split reproduces the quantum golden rule for weak "
     "couplings. The Kubo formula was evaluated on disordered lattices with a relaxation time τ, as in "
     "transient localisation [@fratini].",
+    GOLDEN_RULE: f"{_MASTER_EQUATION} the rates of the quantum golden rule for displaced harmonic modes "
+    "[@jortner]. The coupling model's gradient shares the inner λ among them, and the outer λ is classical.",
     MARCUS: f"{_MASTER_EQUATION} Marcus rates [@marcus].",
     JORTNER: f"{_MASTER_EQUATION} Marcus-Levich-Jortner rates [@jortner].",
     LOCALIZATION: "Transient localisation lets a thermal carrier spread in each frozen snapshot "
@@ -98,10 +101,33 @@ def _of_the_transport(summaries: Sequence[Mapping[str, Any]]) -> Iterator[str]:
             "[@jorgensen] and the given cell, without thermal expansion."
         )
     yield from (text for name, text in _THEORIES.items() if _mention(summaries, "recommended", name))
-    if any(own["interval"] for own in summaries):
+    if film := summaries[0]["film"]:
+        yield from _of_the_film(film, summaries[0]["ionization_energy"] is not None)
+    elif any(own["interval"] for own in summaries):
         yield (
             "The 95% interval combines the statistical error with the models' errors of V and λ. It leaves "
             "out the error of the theory, and traps, grain boundaries and contacts."
+        )
+
+
+def _of_the_film(film: Mapping[str, Any], has_levels: bool) -> Iterator[str]:
+    carriers = film["carrier_density"]
+    filling = f"{carriers:.3g} carriers per cm³, in the mean field" if carriers else "the dilute limit"
+    yield (
+        f"The network was a lattice of {film['lattice']:,} molecules that repeats the film's couplings, with "
+        "Gaussian site energies of the film's frozen variance and spatial correlation. The result is for "
+        f"{filling}, in equilibrium."
+    )
+    yield (
+        "The 95% interval combines the film's statistical error with the models' errors of V, λ and the "
+        "disorder. It leaves out the errors of the morphology and the theory, and impurities."
+    )
+    if has_levels:
+        yield (
+            "Ionisation energies and electron affinities add the conformer's shift, the polarisation and the "
+            f"electrostatic potential to predicted gas-phase values [@bhat]. The first were raised by "
+            f"{GAS_CORRECTION} eV to match gas-phase measurements. Onsets lie two standard deviations from "
+            "the vibrationally broadened peaks, near the surface."
         )
 
 

@@ -29,6 +29,8 @@ _VIEW = 32.0
 _MOST_BAND_SITES = 64
 # Of the mean mobility.
 _LEAST_SHOWN = 1e-6
+# eV, of a drawn density of states.
+_NARROWEST = 0.01
 
 
 def write_report(
@@ -51,6 +53,7 @@ def write_report(
         _section("Mobility", [by_direction(result), by_conditions(result)], _mobility_figures(result)),
         _section("Structure and couplings", [cell(result), pairs(result)], _structure_figures(result)),
         _section("Reorganisation and disorder", [reorganization(result)], _disorder_figures(result)),
+        _section("Levels", [result.film.table()], _level_figures(result)) if result.film else "",
         methods_section([result.summary()], command),
     ]
     with replacing(path) as partial:
@@ -77,14 +80,14 @@ def _section(heading: str, tables: Iterable[Table | None], figures: Iterable[str
 
 def _mobility_figures(result: MobilityResult) -> Iterator[str]:
     """A theory that does not hold is not plotted."""
-    if result.holds and result.mobility.mean > 0:
+    if result.holds and result.mobility.mean > 0 and not result.mobility.is_isotropic:
         yield _figure(result, _polar, f"The mobility in the {_plane_name(result)} plane.")
     if result.scan and result.scan["mean mobility (cm²/Vs)"][result.scan["holds"]].any():
         yield _figure(result, _scan, f"{result.scan.title}.")
 
 
 def _structure_figures(result: MobilityResult) -> Iterator[str]:
-    if result.packing:
+    if result.packing and not result.mobility.is_isotropic:
         caption = "One layer of the packing in the {} plane, with its strongest couplings in meV."
         yield _figure(result, _packing, caption.format(_plane_name(result)))
     if result.is_crystal and len(result.given.site_energies) <= _MOST_BAND_SITES:
@@ -94,6 +97,12 @@ def _structure_figures(result: MobilityResult) -> Iterator[str]:
 def _disorder_figures(result: MobilityResult) -> Iterator[str]:
     yield _figure(result, _couplings, "The couplings in the frames that were used, against their distance.")
     yield _figure(result, _energies, "The carrier's site energies in the frames that were used.")
+
+
+def _level_figures(result: MobilityResult) -> Iterator[str]:
+    if result.film and result.film.levels:
+        caption = "Each species' density of states for holes and electrons. Dotted lines mark the onsets."
+        yield _figure(result, _levels, caption)
 
 
 def _plane_name(result: MobilityResult) -> str:
@@ -158,6 +167,24 @@ def _energies(result: MobilityResult, ax: Any) -> None:
     energies = np.concatenate([h.site_energies - h.site_energies.mean() for h in result.snapshots])
     ax.hist(1e3 * energies, bins=np.linspace(-1, 1, 50) * max(1e3 * abs(energies).max(), 10))
     ax.set(xlabel="site energy, from the mean (meV)", ylabel="sites")
+
+
+def _levels(result: MobilityResult, ax: Any) -> None:
+    assert result.film is not None
+    film = result.film
+    scores = np.linspace(-4, 4, 81)
+    for kind, formula in enumerate(film.formulas):
+        share = film.counts[kind] / film.counts.sum()
+        for carrier, own in film.levels.items():
+            width = max(own.widths[kind], _NARROWEST)
+            states = share * np.exp(-(scores**2) / 2) / (np.sqrt(2 * np.pi) * width)
+            label = formula if carrier == "hole" else None
+            ax.fill_between(
+                width * scores - own.peaks[kind], states, color=f"C{kind}", alpha=0.5, label=label
+            )
+            ax.axvline(-own.onsets[kind], color=f"C{kind}", linestyle=":")
+    ax.set(xlabel="energy against the vacuum level (eV)", ylabel="states per molecule and eV", ylim=(0, None))
+    ax.legend(loc="upper center", frameon=False)
 
 
 def _bands(result: MobilityResult, ax: Any) -> None:

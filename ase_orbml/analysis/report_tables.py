@@ -11,7 +11,9 @@ from ase_orbml.transport.mobility.result import MobilityResult
 _MEAN = "mean mobility (cm²/Vs)"
 
 
-def by_direction(result: MobilityResult) -> Table:
+def by_direction(result: MobilityResult) -> Table | None:
+    if result.mobility.is_isotropic:
+        return None
     table = result.mobility.table()
     values = _texts(table["mobility (cm²/Vs)"], ".3g")
     if "standard error" in table.columns:

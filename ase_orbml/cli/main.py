@@ -19,6 +19,7 @@ COMMANDS = {
     "couple": "the transfer coupling of two molecules",
     "hamiltonian": "the tight-binding Hamiltonian of every frame, as HDF5",
     "export": "a Hamiltonian file's pairs, Wannier90 files, orbitals or couplings against time",
+    "film": "an amorphous film of one molecule or a blend, from SMILES or files",
     "mobility": "the mobility of a crystal, a film or a trajectory",
     "polaron": "the mobility of a crystal's polaron, by an ensemble of surface-hopping runs",
     "sample": "draw molecule pairs from a trajectory, for labelling",

@@ -19,7 +19,7 @@ from ase_orbml.progress import fingerprint
 FORMAT = 1
 _THEORY_OPTIONS = (
     *("theory", "temperature", "reorganization_energy", "outer_reorganization_energy", "fluctuation_time"),
-    *("material", "static", "temperatures", "fields", "seed", "device"),
+    *("material", "static", "temperatures", "fields", "carrier_density", "seed", "device"),
 )
 
 
@@ -42,8 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     theory = parser.add_argument_group("theory")
     theory.add_argument(
         "--theory",
-        choices=("kubo", "marcus", "jortner", "localization"),
-        help="default: kubo for a crystal that moves, and else marcus",
+        choices=("kubo", "golden-rule", "marcus", "jortner", "localization"),
+        help="default: kubo for a crystal that moves, golden-rule for a film, marcus for a --static crystal",
     )
     theory.add_argument("--temperature", type=float, default=300.0, metavar="K", help="default: 300")
     theory.add_argument(
@@ -67,8 +67,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     theory.add_argument(
         "--material", choices=("crystal", "film"), help="what a single frame is (default: told by its order)"
     )
-    theory.add_argument("--static", action="store_true", help="give a crystal no thermal motion")
-    scans = {"temperatures": ("K", " (for one --report: 50 K either side)"), "fields": ("V/CM", "")}
+    theory.add_argument("--static", action="store_true", help="give a single frame no thermal motion")
+    scans = {
+        "temperatures": ("K", " (for one --report: 50 K either side)"),
+        "fields": ("V/CM", " (for a film's --report: up to 8.1e5)"),
+    }
     for name, (unit, default) in scans.items():
         theory.add_argument(
             f"--{name}",
@@ -78,6 +81,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             metavar=unit,
             help=f"also give the mobility at these{default}",
         )
+    theory.add_argument(
+        "--carrier-density", type=float, default=0.0, metavar="PER_CM3", help="in a film (default: dilute)"
+    )
     theory.add_argument("--seed", type=int, default=0, help="of the thermal motion (default: 0)")
     energies = parser.add_argument_group("site energies")
     energies.add_argument(
@@ -151,8 +157,7 @@ def _solve(path: Path, args: argparse.Namespace, options: dict[str, Any]) -> Non
 
     from ase_orbml.transport import charge_mobility
 
-    if args.report and not (args.temperatures or args.fields) and 100 <= args.temperature <= 1000:
-        options["temperatures"] = [args.temperature + step for step in (-50, 0, 50)]
+    options["trends"] = bool(args.report)
     source: Any = path
     if not is_hamiltonian_file(path):
         source = input_options.saying_if_open(input_options.frames_from(path, args), path)

@@ -1,4 +1,4 @@
-"""The electrostatic potential around one molecule."""
+"""The electrostatic potential around one molecule, and within a solid."""
 
 import numpy as np
 from ase import Atoms
@@ -6,8 +6,11 @@ from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
 from ase_orbml.environment.charges import derived_charges
+from ase_orbml.environment.dipoles import InducedDipoles
 from ase_orbml.environment.ewald import COULOMB
+from ase_orbml.environment.medium import Medium
 from ase_orbml.structure import checks
+from ase_orbml.structure.periodic import reduced_lattice
 
 _LABEL = "the molecule"
 # Distances that are held at once.
@@ -46,6 +49,22 @@ def electrostatic_potential(atoms: Atoms, points: ArrayLike) -> np.ndarray:
     charges = derived_charges(atoms.numbers, bonds)
     blocks = np.array_split(points, len(points) * len(atoms) // _BLOCK + 1)
     return np.concatenate([unit_potentials(positions, block) @ charges for block in blocks])
+
+
+def inner_potential(medium: Medium, frame: Atoms) -> float:
+    """The mean potential in a solid of whole, randomly turned molecules, in volts against the vacuum.
+
+    An Ewald sum sets it to zero. It is Bethe's: the second moments of the charges and their induced dipoles.
+    """
+    lattice = reduced_lattice(frame.cell.array, frame.pbc)
+    whole = medium.whole(frame.positions, lattice)
+    dipoles = InducedDipoles(medium, whole, lattice)
+    induced = dipoles.induced_by(dipoles.field_of(medium.charges))
+    moment = 0.0
+    for atoms in medium.pieces:
+        arms = whole[atoms] - whole[atoms].mean(1, keepdims=True)
+        moment += np.sum(arms * (medium.charges[atoms][..., None] * arms + 2 * induced[atoms]))
+    return float(-2 * np.pi / 3 * COULOMB * moment / frame.get_volume())
 
 
 def unit_potentials(positions: np.ndarray, points: np.ndarray) -> np.ndarray:

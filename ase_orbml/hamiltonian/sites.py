@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from statistics import median_high
 
 import numpy as np
 from ase import Atoms
 
 from ase_orbml.hamiltonian.options import HamiltonianOptions
+from ase_orbml.kernels.engines import survey_levels
 from ase_orbml.kernels.system import Part, System
-from ase_orbml.models.coupling.model import CouplingModel, choose_orbitals, voters
+from ase_orbml.models.coupling.model import MOST_ORBITALS, CouplingModel, choose_orbitals, load_model, voters
 from ase_orbml.structure.molecules import whole_positions
 from ase_orbml.structure.periodic import reduced_lattice
 from ase_orbml.structure.topology import Group, Topology
@@ -39,6 +41,19 @@ def make_system(
     through_bonds = options.bonded == "couple" and len(topology.bonded)
     bonded_table = factor * model.bonded_table(carrier) if through_bonds else None
     return System(tuple(parts), factor * model.table(carrier), options.cutoff, topology, bonded_table)
+
+
+def close_levels(frame: Atoms, topology: Topology, options: HamiltonianOptions, window: float) -> int:
+    """The most levels that a species' typical molecule has within `window` eV of its first."""
+    lattice = reduced_lattice(frame.cell.array, topology.pbc)
+    model = load_model(options.model)
+    counts = []
+    for group in topology.groups:
+        template = model.template(group.species, options.carrier, group.species.formula)
+        sample = _copies(group, voters(len(group.atoms)))
+        copies = np.ascontiguousarray(whole_positions(sample, frame.positions, lattice))
+        counts.append(median_high(survey_levels(template, copies, (window,))[1][:, 0].tolist()))
+    return min(max(counts), MOST_ORBITALS)
 
 
 def first_copies(frame: Atoms, topology: Topology) -> list[np.ndarray]:

@@ -1,5 +1,6 @@
-"""Force fields, and ready-made structures for the examples and benchmarks."""
+"""Force fields, amorphous films, and ready-made structures for the examples and benchmarks."""
 
+from ase_orbml.md.film.making import amorphous_film
 from ase_orbml.md.force_field import ForceField
 from ase_orbml.md.langevin import LangevinRun
 from ase_orbml.md.opls import OPLSCalculator
@@ -9,6 +10,7 @@ __all__ = [
     "ForceField",
     "LangevinRun",
     "OPLSCalculator",
+    "amorphous_film",
     "naphthalene",
     "naphthalene_crystal",
     "naphthalene_melt",

@@ -1,4 +1,4 @@
-"""Thermal snapshots of a crystal, from a run with `ForceField` that stays inside OpenMM."""
+"""Thermal snapshots of a crystal or a film, from a run with `ForceField` that stays inside OpenMM."""
 
 from itertools import product
 from typing import Any
@@ -11,17 +11,18 @@ from tqdm import tqdm
 
 from ase_orbml import __version__
 from ase_orbml.md.box import EV_PER_KJ, NM, get_positions, new_context, plain, reduced_box, set_geometry
-from ase_orbml.md.force_field import closed_cell, make_system, repeats_needed
+from ase_orbml.md.force_field import WIDTH, closed_cell, make_system, repeats_needed
 from ase_orbml.md.phonons import SUPPORT
 from ase_orbml.output import PathLike
 from ase_orbml.progress import Progress, fingerprint
 from ase_orbml.structure.molecules import frame_bonds
-from ase_orbml.structure.periodic import Pairs, connect
+from ase_orbml.structure.periodic import connect
 
 # fs. Hydrogens borrow mass from their atoms, which allows this step and leaves the slow motions as they are.
 TIME_STEP, HYDROGEN_MASS = 3.0, 3.0
 STEPS_PER_FRAME = 15
 WARMING_FRAMES, FRAMES = 56, 72
+FILM_FRAMES, _FILM_STRIDE = 24, 5
 # Per ps. The second is too weak to damp the vibrations that shake the couplings.
 WARMING_FRICTION, FRICTION = 5.0, 0.5
 _FEWEST_MOLECULES, _ENOUGH_ATOMS = 48, 4000
@@ -63,14 +64,48 @@ def thermal_frames(
     """
     supercell = crystal.repeat(repeats.tolist())
     context, rotation = start_run(supercell, temperature, *_support(supercell), seed=seed + 1)
-    described = crystal.numbers, crystal.positions, crystal.cell.array, crystal.pbc, repeats
-    saved = Progress(checkpoint, fingerprint(__version__, described, float(temperature), seed))
+    moved = _sampled(context, supercell, (temperature, seed), FRAMES, checkpoint, progress) @ rotation
+    return _timed(supercell, _repacked(crystal, supercell, moved), 1)
+
+
+class FilmRun:
+    """A short run from one frame of a film, in its own cell. Each molecule swings about its place.
+
+    Raises:
+        ValueError: the force field does not cover the film, or the cell is too narrow for it.
+    """
+
+    def __init__(self, film: Atoms, temperature: float, seed: int) -> None:
+        self._film = whole_crystal(film)
+        if (repeats_needed(closed_cell(film.cell.array, film.pbc, film.positions)) > 1).any():
+            raise ValueError(f"its cell is under {WIDTH:g} Å wide")
+        self._conditions = temperature, seed
+        springs = _support(self._film)
+        self._context, self._rotation = start_run(self._film, temperature, *springs, seed=seed + 1)
+
+    def frames(self, checkpoint: PathLike | None, progress: bool) -> list[Atoms]:
+        """Its slow motions need a longer run than a crystal's, and fewer frames."""
+        count = FILM_FRAMES * _FILM_STRIDE
+        moved = _sampled(self._context, self._film, self._conditions, count, checkpoint, progress)
+        return _timed(self._film, moved[::_FILM_STRIDE] @ self._rotation, _FILM_STRIDE)
+
+
+def _sampled(
+    context: Any,
+    atoms: Atoms,
+    conditions: tuple[float, int],
+    count: int,
+    checkpoint: PathLike | None,
+    progress: bool,
+) -> np.ndarray:
+    """(count, atoms, 3) after the warming, along OpenMM's axes. conditions: the temperature and the seed."""
+    described = atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc
+    saved = Progress(checkpoint, fingerprint(__version__, described, np.array(conditions, float)))
     positions = _resume(context, saved)
-    total = WARMING_FRAMES + FRAMES
+    total = WARMING_FRAMES + count
     steps = range(len(positions), total)
-    for frame in tqdm(
-        steps, "thermal motion", total, initial=steps.start, disable=None if progress else True
-    ):
+    quiet = None if progress else True
+    for frame in tqdm(steps, "thermal motion", total, initial=steps.start, disable=quiet):
         integrator = context.getIntegrator()
         integrator.setFriction(WARMING_FRICTION if frame < WARMING_FRAMES else FRICTION)
         integrator.step(STEPS_PER_FRAME)
@@ -78,11 +113,14 @@ def thermal_frames(
         if checkpoint and (saved.is_due() or frame == total - 1):
             velocities = plain(context.getState(getVelocities=True).getVelocities(asNumpy=True))
             saved.write(_PIECE, {"positions": positions, "velocities": velocities})
-    frames = []
-    for k, own in enumerate(_repacked(crystal, supercell, np.array(positions[WARMING_FRAMES:]) @ rotation)):
-        frames.append(supercell.copy())
-        frames[-1].positions = own
-        frames[-1].info["time_ps"] = k * STEPS_PER_FRAME * TIME_STEP / 1000
+    return np.array(positions[WARMING_FRAMES:])
+
+
+def _timed(atoms: Atoms, positions: np.ndarray, stride: int) -> list[Atoms]:
+    frames = [atoms.copy() for _ in positions]
+    for k, (frame, own) in enumerate(zip(frames, positions)):
+        frame.positions = own
+        frame.info["time_ps"] = k * stride * STEPS_PER_FRAME * TIME_STEP / 1000
     return frames
 
 
@@ -92,7 +130,7 @@ def start_run(
     """An OpenMM context for Langevin dynamics, and the rotation from its axes to those of `atoms`."""
     atoms = atoms.copy()
     atoms.cell = closed_cell(atoms.cell.array, atoms.pbc, atoms.positions)
-    atoms.set_masses(_with_heavy_hydrogens(atoms, frame_bonds(atoms)))
+    atoms = with_heavy_hydrogens(atoms)
     system = make_system(atoms)
     for force in forces:
         system.addForce(force)
@@ -123,13 +161,15 @@ def _support(atoms: Atoms) -> list[Any]:
     return [springs]
 
 
-def _with_heavy_hydrogens(atoms: Atoms, bonds: Pairs) -> np.ndarray:
+def with_heavy_hydrogens(atoms: Atoms) -> Atoms:
     masses = Atoms(atoms.numbers).get_masses()
-    arms = bonds.both_ways()
+    arms = frame_bonds(atoms).both_ways()
     arms = arms[(atoms.numbers[arms.i] == 1) & (atoms.numbers[arms.j] > 1)]
     np.subtract.at(masses, arms.j, HYDROGEN_MASS - masses[arms.i])
     masses[arms.i] = HYDROGEN_MASS
-    return masses
+    heavy = atoms.copy()
+    heavy.set_masses(masses)
+    return heavy
 
 
 def _resume(context: Any, saved: Progress) -> list[np.ndarray]:

@@ -74,7 +74,7 @@ def test_strong_couplings_keep_the_theory_and_slow_down_when_warm(small_samples)
 def test_a_deeply_trapped_carrier_hops(small_samples):
     options = {"electrostatics": False, "outer_reorganization_energy": 1.0}
     result = charge_mobility(naphthalene_crystal(), **options)
-    assert (result.recommended, result.holds) == ("Marcus hopping", True)
+    assert (result.recommended, result.holds) == ("golden-rule hopping", True)
 
 
 def test_a_co_crystal_conducts_through_its_guests(small_samples):
@@ -134,8 +134,8 @@ def _beyond(atoms, first):
     return np.flatnonzero(atoms.get_all_distances()[:, heavy].argmin(1) >= first)
 
 
-def test_a_film_is_used_as_it_is_with_its_error_bars_and_a_scan():
-    result = charge_mobility(naphthalene_melt(40), fields=[0, 1e6], temperatures=[300, 400])
+def test_a_static_film_is_used_as_it_is_with_its_error_bars_and_a_scan():
+    result = charge_mobility(naphthalene_melt(40), static=True, fields=[0, 1e6], temperatures=[300, 400])
     assert (result.frames, result.is_crystal, result.outer_reorganization_energy) == (1, False, 0)
     assert 0.08 < result.frozen_disorder < 0.25 and result.relative_error > 0.3
     assert result.finite_size_factor > 1

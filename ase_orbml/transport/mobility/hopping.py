@@ -10,10 +10,9 @@ from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.hamiltonian.series import TimeAverage, each_frame
 from ase_orbml.transport.mobility.drift import Drift
 from ase_orbml.transport.mobility.master import Network
-from ase_orbml.transport.mobility.rates import Rates
+from ase_orbml.transport.mobility.rates import JORTNER, MARCUS, RateLaw
 from ase_orbml.transport.mobility.tensor import Mobility, check_periodic, check_range, check_reorganization
 
-MARCUS, JORTNER = "Marcus hopping", "Marcus-Levich-Jortner hopping"
 # Of 2 V / λ. At 1 no barrier is left between two molecules, and at this a quarter of it.
 STRONGEST_COUPLING = 0.5
 DISCONNECTED = (
@@ -61,39 +60,30 @@ def marcus_mobility(
         >>> mobility.tensor.shape, mobility.along("b") > mobility.along("a")
         ((3, 3), True)
     """
-    stretches = (
-        (
-            replace(average.mean, couplings=np.sqrt(average.mean_square)),
-            outer_reorganization_energy,
-            average.frames,
-        )
-        for average in _averages(hamiltonians)
-    )
-    return hopping_mobility(stretches, reorganization_energy, temperature, field, quantum)
-
-
-def hopping_mobility(
-    stretches: Iterable[tuple[Hamiltonian, float, int]],
-    reorganization_energy: ArrayLike,
-    temperature: float,
-    field: float = 0.0,
-    quantum: bool = False,
-) -> Mobility:
-    """`stretches`: each one's mean Hamiltonian, outer reorganisation energy and number of frames."""
     inner = np.asarray(reorganization_energy, float)
     for value in np.unique(inner):
         check_reorganization(value)
-    tensors, weights, ratios = [], [], []
-    drifts: list[Drift] = []
-    connected = False
-    for h, outer, frames in stretches:
-        check_periodic(h)
-        check_conditions(temperature, field, outer)
+    check_conditions(temperature, field, outer_reorganization_energy)
+
+    def network(average: TimeAverage) -> Network:
+        h = replace(average.mean, couplings=np.sqrt(average.mean_square))
         count = h.molecule.max() + 1
         if inner.shape not in ((), (count,)):
             raise ValueError(f"give one reorganization energy, or one for each of the {count} molecules")
-        of_pairs = np.broadcast_to(inner, count)[h.molecule[h.pairs]].mean(1)
-        network = Network(h, Rates(h.couplings, of_pairs, outer, temperature, quantum))
+        law = RateLaw(theory, np.broadcast_to(inner, count), np.arange(count))
+        return Network(h, law.rates(h, outer_reorganization_energy, temperature))
+
+    theory = JORTNER if quantum else MARCUS
+    return from_networks(((network(own), own.frames) for own in _averages(hamiltonians)), theory, field)
+
+
+def from_networks(networks: Iterable[tuple[Network, int]], theory: str, field: float = 0.0) -> Mobility:
+    """`networks`: that of each stretch of frames, and their number."""
+    tensors, weights, ratios = [], [], []
+    drifts: list[Drift] = []
+    connected = False
+    for network, frames in networks:
+        check_periodic(network.h)
         if field:
             drifts.append(Drift(network, field))
         tensors.append(drifts[-1].diffusion() if field else network.diffusion)
@@ -101,7 +91,7 @@ def hopping_mobility(
         ratios.append(network.coupling_ratio)
         connected |= network.connected
     ratio = float(np.average(ratios, weights=weights))
-    mobility = Mobility.from_diffusion(tensors, weights, JORTNER if quantum else MARCUS, h, temperature)
+    mobility = Mobility.from_diffusion(tensors, weights, theory, network.h, network.rates.temperature)
     notes = tuple(_notes(connected, ratio))
     return replace(mobility, coupling_ratio=ratio, notes=notes, drifts=tuple(own.mobility for own in drifts))
 

@@ -10,7 +10,7 @@ from ase import units
 from scipy.sparse import csr_matrix, diags, triu
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from scipy.sparse.linalg import LinearOperator, cg, gmres, splu
-from scipy.special import softmax
+from scipy.special import expit, log_expit, logsumexp
 
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.structure.periodic import Pairs, connect
@@ -30,19 +30,32 @@ _PLAIN_ITERATIONS = 20
 class Network:
     """The zero-field steady state of the sites of `h`, with these `rates` between them.
 
+    With a `fermi_level` in eV there are many carriers, and a molecule holds one at most. Its chance of being
+    taken is that of equilibrium, which is the mean-field result in a weak field.
+
     Attributes:
+        log_carriers: the logarithm of their number, or of a lone one's partition function.
         connected: whether any path crosses the cell.
         fluxes: (p,) through each pair in equilibrium, per fs.
         hops: (p, 3) what a hop adds to the long-time displacement. Rattling between two sites adds nothing.
     """
 
-    def __init__(self, h: Hamiltonian, rates: Rates) -> None:
+    def __init__(self, h: Hamiltonian, rates: Rates, fermi_level: float | None = None) -> None:
         self.h = h
         self.rates = rates
         self._ends = h.molecule[h.pairs]
         self._gaps = h.site_energies[h.pairs[:, 1]] - h.site_energies[h.pairs[:, 0]]
-        self._occupations = softmax(-h.site_energies / (units.kB * rates.temperature))
-        self.fluxes = self._occupations[h.pairs[:, 0]] * rates.climbing(self._gaps)
+        thermal = units.kB * rates.temperature
+        free = free_energies(h, rates.temperature)
+        shares = np.exp((free[h.molecule] - h.site_energies) / thermal)
+        logs, vacancies = -free / thermal, np.ones(len(free))
+        if fermi_level is not None:
+            logs, vacancies = log_expit((fermi_level - free) / thermal), expit((free - fermi_level) / thermal)
+        self.log_carriers = float(logsumexp(logs))
+        self._occupations = np.exp(logs - self.log_carriers)
+        # Of a hop forwards and of one back: that the carrier is in its orbital, and the other end is free.
+        self._chances = (shares[h.pairs] * vacancies[self._ends[:, ::-1]]).T
+        self.fluxes = self._occupations[self._ends[:, 0]] * self._chances[0] * rates.climbing(self._gaps)
         used = self.fluxes > 0
         starts, ends = self._ends[used].T
         links = Pairs(starts, ends, h.vectors[used], self.fluxes[used])
@@ -66,16 +79,12 @@ class Network:
         h = self.h
         count = h.molecule.max() + 1
         check_field_size(count)
-        lowest = np.full(count, np.inf)
-        np.minimum.at(lowest, h.molecule, h.site_energies)
-        shares = np.exp((lowest[h.molecule] - h.site_energies) / (units.kB * self.rates.temperature))
-        shares /= np.bincount(h.molecule, shares)[h.molecule]
         gaps = self._gaps - h.vectors @ field
-        forwards = shares[h.pairs[:, 0]] * self.rates.climbing(gaps)
-        backwards = shares[h.pairs[:, 1]] * self.rates.climbing(-gaps)
+        forwards = self._chances[0] * self.rates.climbing(gaps)
+        backwards = self._chances[1] * self.rates.climbing(-gaps)
         i, j = self._ends.T
         matrix = csr_matrix((np.r_[forwards, backwards], (np.r_[j, i], np.r_[i, j])), shape=(count, count))
-        populations = _steady_state(matrix, np.bincount(h.molecule, self._occupations))
+        populations = _steady_state(matrix, self._occupations)
         # No charge piles up anywhere, so the effective hops give the same sum, with less cancellation.
         return (populations[i] * forwards - populations[j] * backwards) @ self.hops
 
@@ -106,6 +115,13 @@ class Network:
                     "the master equation did not converge: the rates span too many orders of magnitude"
                 )
         return vectors + difference @ (scale[:, None] * shifts)
+
+
+def free_energies(h: Hamiltonian, temperature: float) -> np.ndarray:
+    """(molecules,) of a carrier that is in equilibrium among each one's levels, in eV."""
+    thermal = units.kB * temperature
+    firsts = np.unique(h.molecule, return_index=True)[1]
+    return -thermal * np.logaddexp.reduceat(-h.site_energies.astype(float) / thermal, firsts)
 
 
 def _backbone(laplacian: csr_matrix, scale: np.ndarray) -> LinearOperator:

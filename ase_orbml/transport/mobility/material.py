@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -14,15 +14,18 @@ from tqdm import tqdm
 from ase_orbml.environment.embedded import EmbeddedBuilder
 from ase_orbml.hamiltonian.options import HamiltonianOptions, names_atoms
 from ase_orbml.hamiltonian.result import Hamiltonian
+from ase_orbml.hamiltonian.sites import close_levels
 from ase_orbml.hamiltonian.storage import HamiltonianFile
+from ase_orbml.md.film.making import density
 from ase_orbml.md.phonons import MOST_ATOMS
-from ase_orbml.md.thermal import thermal_frames, thermal_supercell, whole_crystal
+from ase_orbml.md.thermal import FilmRun, thermal_frames, thermal_supercell, whole_crystal
 from ase_orbml.output import PathLike
 from ase_orbml.structure.molecules import frame_bonds, whole_molecules
 from ase_orbml.structure.periodic import connect
 from ase_orbml.structure.topology import Species
 from ase_orbml.structure.voids import empty_slabs
 from ase_orbml.transport.mobility.disorder import Sample, Snapshot
+from ase_orbml.transport.mobility.film.levels import Levels, film_levels
 from ase_orbml.transport.mobility.tensor import check_periodic
 from ase_orbml.transport.order import is_crystal, opened, primitive_cell, vacuum_axes
 from ase_orbml.transport.superexchange import BridgedBuilder
@@ -31,6 +34,12 @@ from ase_orbml.transport.vibronic.response import HarmonicCrystal, surroundings_
 from ase_orbml.transport.vibronic.spectrum import Spectrum
 
 Draw = Callable[[float], Sample]
+MakeBuilder = Callable[..., EmbeddedBuilder]
+
+# Fewer molecules than this are no sample of a disordered material.
+_FEWEST_IN_A_FILM = 25
+# eV. A film's disorder is wide enough to bring a molecule's levels within this of its first into play.
+_CLOSE_LEVELS = 0.2
 
 
 class Treatment(NamedTuple):
@@ -59,6 +68,8 @@ class Material:
         resting: for a crystal that is given thermal motion, the Hamiltonian of the cell that is repeated.
             Any other material has the same snapshots at every temperature.
         notes: on how the frames were taken.
+        density: of the first frame in g/cm³, if it has one.
+        levels: gives a film's for each carrier, if it has any.
     """
 
     options: HamiltonianOptions
@@ -76,16 +87,24 @@ class Material:
     uncertainties: list[float] = field(default_factory=list)
     resting: Hamiltonian | None = None
     notes: list[str] = field(default_factory=list)
+    density: float | None = None
+    levels: Callable[[], dict[str, Levels]] = dict
+
+    @property
+    def is_film(self) -> bool:
+        return not self.is_crystal and len(self.species) >= _FEWEST_IN_A_FILM
+
+    def check_atoms(self, theory: str) -> None:
+        if not self.packing:
+            raise ValueError(f"{theory} needs the molecules' atoms, and the file holds none: write it again")
 
     @cached_property
     def spectra(self) -> list[Spectrum]:
         return [molecule_spectrum(own, self.options) for own in self.examples]
 
 
-def from_frames(
-    frames: Iterable[Atoms], make_builder: Callable[[Atoms], EmbeddedBuilder], how: Treatment
-) -> Material:
-    """A lone crystal is shaken, unless it is to be `static`."""
+def from_frames(frames: Iterable[Atoms], make_builder: MakeBuilder, how: Treatment) -> Material:
+    """A lone frame is shaken, unless it is to be `static`. `make_builder` also takes other options."""
     frames = iter(frames)
     head = list(islice(frames, 2))
     if not head:
@@ -96,11 +115,16 @@ def from_frames(
     first = opened(head[0], vacuum)
     later: Iterable[Atoms] = (opened(frame, vacuum) for frame in chain(head, frames))
     builder = make_builder(first)
+    alone = len(head) == 1
+    crystalline = how.material == "crystal" if how.material else alone and is_crystal(first, builder.topology)
+    is_film = not crystalline and builder.topology.n_molecules >= _FEWEST_IN_A_FILM
+    if is_film and builder.options.orbitals == "auto":
+        count = close_levels(first, builder.topology, builder.options, _CLOSE_LEVELS)
+        if count * builder.topology.n_molecules > builder.n_sites:
+            builder = make_builder(first, orbitals=count)
     bridged = BridgedBuilder(builder)
     given = bridged.build(first)
     packing = whole_molecules(first, builder.topology)
-    alone = len(head) == 1
-    crystalline = how.material == "crystal" if how.material else alone and is_crystal(first, builder.topology)
     openings = (
         f"Vacuum divides the cell along {'abc'[k]}, so it is open there." for k in np.flatnonzero(vacuum)
     )
@@ -116,7 +140,38 @@ def from_frames(
     )
     if alone and crystalline and not how.static and not names_atoms(builder.options):
         return _shaken(material, first, make_builder, how)
-    return material
+    if is_film and first.pbc.all():
+        material = replace(material, density=density(first))
+    if is_film and first.pbc.all() and builder.options.polarization == "induced":
+        material = replace(material, levels=partial(_levels, first, builder, material, make_builder))
+    return _shaken_film(material, first, bridged, how) if is_film and alone and not how.static else material
+
+
+def _levels(
+    frame: Atoms, builder: EmbeddedBuilder, material: Material, make_builder: MakeBuilder
+) -> dict[str, Levels]:
+    levels = {}
+    for carrier in ("hole", "electron"):
+        others = {"carrier": carrier, "orbitals": "auto", "offsets": None}
+        own = builder if carrier == builder.carrier else make_builder(frame, **others)
+        h = material.given if own is builder else own.build(frame)
+        levels[carrier] = film_levels(frame, own, h, material.examples)
+    return levels
+
+
+def _shaken_film(material: Material, frame: Atoms, bridged: BridgedBuilder, how: Treatment) -> Material:
+    """A film that the force field cannot move stays as it is."""
+    try:
+        run = FilmRun(frame, how.temperature, how.seed)
+    except ValueError as error:
+        note = f"All disorder counts as frozen, which is too slow, since the film cannot be moved: {error}."
+        return replace(material, notes=[*material.notes, note])
+
+    def draw(temperature: float) -> Sample:
+        return _given_samples(run.frames(how.checkpoint, how.progress), bridged, how)(temperature)
+
+    source = f"force-field dynamics of {len(material.species)} molecules at {how.temperature:g} K"
+    return replace(material, draw=draw, source=source)
 
 
 def _of_sites(builder: EmbeddedBuilder, packing: list[Atoms]) -> dict[str, Any]:
@@ -133,9 +188,7 @@ def _of_sites(builder: EmbeddedBuilder, packing: list[Atoms]) -> dict[str, Any]:
     }
 
 
-def _shaken(
-    material: Material, frame: Atoms, make_builder: Callable[[Atoms], EmbeddedBuilder], how: Treatment
-) -> Material:
+def _shaken(material: Material, frame: Atoms, make_builder: MakeBuilder, how: Treatment) -> Material:
     with _advising():
         crystal, is_harmonic = _repeated_cell(frame, material.options)
         repeats = thermal_supercell(crystal)

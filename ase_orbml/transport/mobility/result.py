@@ -12,6 +12,7 @@ from ase_orbml import __version__
 from ase_orbml.hamiltonian.options import HamiltonianOptions
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.tables import Table
+from ase_orbml.transport.mobility.film.summary import DISORDER_ERROR, Film
 from ase_orbml.transport.mobility.kubo import KUBO, MEASURED_FACTOR
 from ase_orbml.transport.mobility.tensor import Mobility
 
@@ -40,7 +41,8 @@ class MobilityResult:
         error_samples: how many samples that comes from.
         coupling_error, reorganization_error: the models' relative standard errors of V and of the inner λ.
         sensitivities: the slopes of the mobility's logarithm by those of V and of the inner λ.
-        finite_size_factor: for a film, how much slower a lone carrier would be in an endless one.
+        finite_size_factor: for a film, the mobility of a lone carrier in its own cell over that of the bulk.
+        film: for a film, its disorder, its levels and its traps.
         dielectric: the mean optical dielectric constant.
         scan: the mobility at other temperatures and fields, if any were asked for.
         pairs: a crystal's distinct couplings, with their thermal standard deviations.
@@ -69,6 +71,7 @@ class MobilityResult:
     reorganization_error: float | None
     sensitivities: tuple[float, float] | None
     finite_size_factor: float | None
+    film: Film | None
     dielectric: float | None
     scan: Table | None
     pairs: Table | None
@@ -91,17 +94,33 @@ class MobilityResult:
         return self.mobility.directions()
 
     @property
+    def bulk_mobility(self) -> float | None:
+        """A film's, at zero field and over all directions."""
+        return self.mobility.mean if self.film else None
+
+    @property
+    def ionization_energy(self) -> float | None:
+        """A film's, as the onset of photoemission."""
+        return self.film.ionization_energy if self.film else None
+
+    @property
+    def electron_affinity(self) -> float | None:
+        """A film's, as the onset of inverse photoemission."""
+        return self.film.electron_affinity if self.film else None
+
+    @property
     def error_factor(self) -> float | None:
         """A run with another seed lies within this factor of this one, 19 times in 20."""
         return None if self.relative_error is None else _factor(math.sqrt(2) * self._statistical_width)
 
     @property
     def interval_factor(self) -> float | None:
-        """The 95% interval that the statistical error and those of V and the inner λ give, as a factor."""
+        """The 95% interval that the statistical error and those of V, λ and a film's disorder give."""
         if self.sensitivities is None or self.coupling_error is None or self.reorganization_error is None:
             return None
         by_couplings, by_reorganization = self.sensitivities
         models = math.hypot(by_couplings * self.coupling_error, by_reorganization * self.reorganization_error)
+        models = math.hypot(models, self.film.disorder_slope * DISORDER_ERROR if self.film else 0)
         total = _factor(math.hypot(self._statistical_width, float(ndtri(_UPPER)) * models))
         return max(total, self.error_factor or 1)
 
@@ -126,13 +145,20 @@ class MobilityResult:
         """The result in words, by heading."""
         highest, mean = self.directions["highest"], self.directions["mean"]
         name = self.recommended[0].upper() + self.recommended[1:]
+        at_most = "" if self.mobility.is_isotropic else " at most"
+        value = f"{highest:.3g} cm²/Vs{at_most}" + f", {mean:.3g} over all directions" * bool(at_most)
+        if self.film:
+            value += f" in the bulk, at zero field and {self.film.filling}"
         facts = {
             "theory": " ".join([f"{name}." if self.holds else "NONE HOLDS.", *self.reasons]),
-            "mobility": f"{highest:.3g} cm²/Vs at most, {mean:.3g} over all directions{self._error_bar()}",
+            "mobility": value + self._error_bar(),
         }
         if self.interval is not None:
             low, high = self.interval
-            facts["interval"] = f"{low:.2g} to {high:.2g} cm²/Vs at most, with the errors of V and λ (95%)"
+            errors = "V, λ and the disorder" if self.film else "V and λ"
+            facts["interval"] = f"{low:.2g} to {high:.2g} cm²/Vs{at_most}, with the errors of {errors} (95%)"
+        if self.film:
+            facts |= self.film.facts()
         if self.measured_factor is not None:
             facts["against measurements"] = (
                 f"the theory lies a median factor of {self.measured_factor:.1f} from the mobilities measured "
@@ -156,10 +182,6 @@ class MobilityResult:
         facts["frames"] = str(self.frames)
         if self.dielectric is not None:
             facts["dielectric constant"] = f"{self.dielectric:.2f}"
-        if self.finite_size_factor is not None:
-            facts["finite size"] = (
-                f"an endless film would be about {self.finite_size_factor:.2g} times slower"
-            )
         return facts
 
     def summary(self) -> dict[str, Any]:
@@ -170,6 +192,7 @@ class MobilityResult:
             *("relative_error", "finite_size_factor", "dielectric", "is_crystal", "directions", "split"),
             *("error_factor", "interval_factor", "interval", "coupling_error", "reorganization_error"),
             *("measured_factor", "seed", "version"),
+            *("bulk_mobility", "ionization_energy", "electron_affinity"),
         )
         return {
             "unit": "cm^2/Vs",
@@ -180,18 +203,20 @@ class MobilityResult:
             "cell_parameters": cell_to_cellpar(self.given.cell).tolist(),
             "tensors": {name: mobility.tensor.tolist() for name, mobility in self.theories.items()},
             **{name: getattr(self, name) for name in names},
+            "film": self.film.summary() if self.film else None,
             "scan": _plain(self.scan),
             "pairs": _plain(self.pairs),
         }
 
     def tables(self) -> list[Table]:
-        """The directions, and the scan if there is one."""
-        return [mobility.table() for mobility in self.theories.values()] + ([self.scan] if self.scan else [])
+        """The directions, the scan and a film's levels, as far as there are any."""
+        directions = None if self.mobility.is_isotropic else self.mobility.table()
+        return [own for own in (directions, self.scan, self.film and self.film.table()) if own]
 
     def __repr__(self) -> str:
         facts = "\n".join(f"{name}: {text}" for name, text in self.facts().items())
         tables = [*map(repr, self.tables())]
-        return "\n\n".join([*tables, facts] if self.holds else [facts, *tables])
+        return "\n\n".join([*tables, facts] if self.holds and not self.film else [facts, *tables])
 
     def _repr_html_(self) -> str:
         facts = Table("Summary", {"": list(self.facts()), " ": list(self.facts().values())})
@@ -200,7 +225,7 @@ class MobilityResult:
     def _error_bar(self) -> str:
         if self.error_factor is None:
             return ""
-        other = "a rerun" if self.finite_size_factor is None else "another film of this size"
+        other = "a rerun" if self.film is None else "another film of this size"
         if self.error_factor < 1.3:
             return f", ± {self.error_factor - 1:.0%} for {other} (95%)"
         return f", to a factor of {self.error_factor:.3g} for {other} (95%)"

@@ -29,6 +29,7 @@ class Mobility(Tabulated):
         participation: for the other theories, how many molecules a thermal state covers.
         drifts: in a field, where no tensor is exact, each sample's mobility as a function of a unit vector.
         is_doubtful: for polaron Kubo theory, whether even its largest lattice is too small.
+        is_isotropic: whether it is a film's, whose directions differ by chance alone and have been averaged.
     """
 
     samples: np.ndarray
@@ -43,6 +44,7 @@ class Mobility(Tabulated):
     participation: float | None = None
     drifts: tuple[Callable[[np.ndarray], float], ...] = ()
     is_doubtful: bool = False
+    is_isotropic: bool = False
 
     @classmethod
     def from_diffusion(

@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from ase import units
-from scipy.special import logsumexp
 
 from ase_orbml.hamiltonian.series import site_kinds
 from ase_orbml.transport.mobility.disorder import Disorder, Sample, Snapshot, split
-from ase_orbml.transport.mobility.hopping import JORTNER, STRONGEST_COUPLING, hopping_mobility
+from ase_orbml.transport.mobility.film.bulk import Bulk
+from ase_orbml.transport.mobility.film.landscape import Landscape
+from ase_orbml.transport.mobility.film.levels import gas_shifts
+from ase_orbml.transport.mobility.hopping import STRONGEST_COUPLING, from_networks
 from ase_orbml.transport.mobility.kubo import BLOCKS, KUBO, VARIED, Block, Kubo
 from ase_orbml.transport.mobility.localization import (
     LEAST_PARTICIPATION,
@@ -23,16 +24,18 @@ from ase_orbml.transport.mobility.localization import (
     localization_mobility,
     thin_axes,
 )
+from ase_orbml.transport.mobility.master import Network, free_energies
 from ase_orbml.transport.mobility.material import Material
 from ase_orbml.transport.mobility.patchwork import patched_spreads
+from ase_orbml.transport.mobility.rates import GOLDEN_RULE, RateLaw
 from ase_orbml.transport.mobility.tensor import Mobility
 from ase_orbml.transport.vibronic.response import amplified
 
 # fs. ħ / τ is 5 meV, a typical intermolecular vibration.
 USUAL_FLUCTUATION_TIME = 132.0
-_BLOCKS, _REDRAWS = 4, 12
-# Fewer sites than this are no sample of a disordered material.
-_FEWEST_IN_A_FILM = 25
+_BLOCKS = 4
+# Stretches of a trajectory whose disorder is averaged.
+_MOST_LANDSCAPES = 16
 # Frames that make a patchwork. Fewer would repeat too often in it.
 _FEWEST_PATCHES = 8
 
@@ -50,6 +53,7 @@ class Theories:
     sample: the material's snapshots at this `temperature`.
     inner: each species' reorganisation energy. outer: the surroundings', or None to measure it.
     fluctuation_time: τ in fs, or None to measure it.
+    carrier_density: in a film, per cm³.
     """
 
     material: Material
@@ -59,6 +63,7 @@ class Theories:
     outer: float | None
     fluctuation_time: float | None
     seed: int
+    carrier_density: float = 0.0
 
     @cached_property
     def stretches(self) -> list[list[Snapshot]]:
@@ -80,16 +85,35 @@ class Theories:
     def longest(self) -> tuple[list[Snapshot], Disorder]:
         return max(zip(self.stretches, self.disorders), key=lambda own: len(own[0]))
 
-    def hopping(self, quantum: bool, temperature: float, field: float = 0.0) -> Mobility:
-        return self._hop(self.disorders, quantum, temperature, field)
+    def hopping(self, theory: str, temperature: float, field: float = 0.0) -> Mobility:
+        """A film's is that of its bulk."""
+        if self.material.is_film:
+            return self.bulk(theory).mobility(temperature, field)
+        return _hop(self.disorders, self._law(theory), temperature, field)
+
+    def bulk(self, theory: str) -> Bulk:
+        """With the couplings of the longest stretch."""
+        if theory not in self._bulks:
+            disorder = self.longest[1]
+            h = disorder.mean
+            film = replace(h, site_energies=h.site_energies - free_energies(h, self.temperature)[h.molecule])
+            conditions = disorder.outer, self.carrier_density, self.seed
+            self._bulks[theory] = Bulk(film, self._landscape, self._law(theory), *conditions)
+        return self._bulks[theory]
+
+    def of_the_cell(self, theory: str) -> Mobility:
+        """A lone carrier's hopping in a film's own cell."""
+        h = self.longest[1].mean
+        energies = h.site_energies + self._species_shifts[self.material.species[h.molecule]]
+        disorder = replace(self.longest[1], mean=replace(h, site_energies=energies))
+        return _hop([disorder], self._law(theory), self.temperature)
 
     @cached_property
     def kubo(self) -> Kubo:
         """Of the longest stretch."""
         material = self.material
         check_size(material.n_sites, KUBO)
-        if not material.packing:
-            raise ValueError(f"{KUBO} needs the molecules' atoms, and the file holds none: write it again")
+        material.check_atoms(KUBO)
         stretch, disorder = self.longest
         mean = replace(disorder.mean, couplings=disorder.couplings)
         frames = [amplified(mean, snapshot.hamiltonian, 1) for snapshot in stretch]
@@ -107,7 +131,7 @@ class Theories:
             return self.kubo.warmed(temperature).mobility
         if theory == LOCALIZATION:
             return replace(self, temperature=temperature).localization()
-        return self.hopping(theory == JORTNER, temperature)
+        return self.hopping(theory, temperature)
 
     def localization(self) -> Mobility:
         """On the snapshots themselves if their cell will do, and else on a patchwork of them."""
@@ -130,26 +154,21 @@ class Theories:
 
     def statistical_error(self, mobility: Mobility) -> Error | None:
         """The larger of those of the mean and the highest mobility's logarithm, if the frames give one."""
-        (stretch, *others), (disorder, *_) = self.stretches, self.disorders
+        stretch, *others = self.stretches
         if mobility.mean <= 0:
             return None
+        if self.is_bulk(mobility):
+            return Error(*self.bulk(mobility.theory).statistical_error(self.temperature))
         if (count := len(mobility.samples)) > 1:
             fastest = np.linalg.eigh(mobility.tensor)[1][:, -1]
             values = mobility.samples.trace(axis1=1, axis2=2), mobility.samples @ fastest @ fastest
             return Error(float(max(own.std(ddof=1) / own.mean() for own in values) / np.sqrt(count)), count)
-        if mobility.coupling_ratio is None or others:
+        if mobility.coupling_ratio is None or others or len(stretch) < 2 * _BLOCKS:
             return None
-        quantum = mobility.theory == JORTNER
-        variance = None
-        if len(stretch) >= 2 * _BLOCKS:
-            blocks = ([stretch[k] for k in rows] for rows in np.array_split(range(len(stretch)), _BLOCKS))
-            variance = self._log_variance([self._disorder(block) for block in blocks], quantum) / _BLOCKS
-        if self.is_film:
-            rng = np.random.default_rng(self.seed)
-            redrawn = [self._redrawn(disorder, rng) for _ in range(_REDRAWS)]
-            variance = (variance or 0) + self._log_variance(redrawn, quantum)
-        samples = _REDRAWS if self.is_film else _BLOCKS
-        return None if variance is None else Error(float(np.sqrt(variance)), samples)
+        law = self._law(mobility.theory)
+        blocks = ([stretch[k] for k in rows] for rows in np.array_split(range(len(stretch)), _BLOCKS))
+        means = [_hop([self._disorder(block)], law, self.temperature).mean for block in blocks]
+        return Error(float(np.std(np.log(np.maximum(means, 1e-300)), ddof=1) / np.sqrt(_BLOCKS)), _BLOCKS)
 
     def sensitivities(self, mobility: Mobility) -> tuple[float, float] | None:
         """The slopes of the mean mobility's logarithm by those of the couplings and of the inner λ."""
@@ -157,52 +176,55 @@ class Theories:
             return None
         if mobility.theory == KUBO:
             return self.kubo.sensitivities()
-        heavier = replace(self, inner=np.exp(VARIED) * np.array(self.inner))
-        slower = heavier._hop(self.disorders, mobility.theory == JORTNER, self.temperature, 0).mean
+        if self.is_bulk(mobility):
+            return 2.0, self.bulk(mobility.theory).reorganization_slope(self.temperature)
+        heavier = self._law(mobility.theory).scaled(np.exp(VARIED))
+        slower = _hop(self.disorders, heavier, self.temperature).mean
         return 2.0, float(np.log(max(slower / mobility.mean, 1e-300)) / VARIED)
 
-    @property
-    def is_film(self) -> bool:
-        return not self.material.is_crystal and len(self.kinds) >= _FEWEST_IN_A_FILM
+    def is_bulk(self, mobility: Mobility) -> bool:
+        return self.material.is_film and mobility.coupling_ratio is not None
 
-    def finite_size_factor(self) -> float | None:
-        """How much slower a lone carrier would be in an endless film with Gaussian disorder.
+    def _law(self, theory: str) -> RateLaw:
+        material = self.material
+        if theory == GOLDEN_RULE:
+            material.check_atoms(theory)
+        spectra = material.spectra if theory == GOLDEN_RULE else ()
+        return RateLaw(theory, np.array(self.inner), material.species, spectra)
 
-        A path is found at the same energy in any large cell. The deep sites where the carrier waits are not.
-        """
-        if not self.is_film:
-            return None
-        logs = []
-        for disorder in self.disorders:
-            energies = disorder.mean.site_energies / (units.kB * self.temperature)
-            counts = np.bincount(self.kinds)
-            means = np.bincount(self.kinds, energies) / counts
-            variances = np.bincount(self.kinds, (energies - means[self.kinds]) ** 2) / counts
-            logs.append(logsumexp(variances / 2 - means, b=counts) - logsumexp(-energies))
-        return float(np.exp(np.clip(np.mean(logs), 0, 100)))
+    @cached_property
+    def _bulks(self) -> dict[str, Bulk]:
+        return {}
+
+    @cached_property
+    def _landscape(self) -> Landscape:
+        species = self.material.species
+        longest = sorted(self.disorders, key=lambda own: -own.frames)[:_MOST_LANDSCAPES]
+        # A short stretch holds more of the fast disorder.
+        frames = [own.mean for own in longest if 2 * own.frames > longest[0].frames]
+        shifts = self._species_shifts[species]
+        energies = (free_energies(h, self.temperature) + shifts for h in frames)
+        return Landscape.mean([Landscape.of(h, own, species) for h, own in zip(frames, energies)])
+
+    @cached_property
+    def _species_shifts(self) -> np.ndarray:
+        """(species,) what turns a blend's site energies into those of the relaxed carrier."""
+        material = self.material
+        if len(material.graphs) < 2:
+            return np.zeros(len(material.formulas))
+        shifts, inner = gas_shifts(material.graphs, material.examples, material.options)
+        return shifts - inner / 2
 
     def _disorder(self, stretch: Sequence[Snapshot]) -> Disorder:
         disorder = Disorder.of(stretch, self.kinds, self.temperature)
         return disorder if self.outer is None else replace(disorder, outers=np.full(len(stretch), self.outer))
 
-    def _hop(
-        self, disorders: Sequence[Disorder], quantum: bool, temperature: float, field: float
-    ) -> Mobility:
-        inner = np.array(self.inner)[self.material.species]
-        stretches = ((own.mean, own.outer, own.frames) for own in disorders)
-        return hopping_mobility(stretches, inner, temperature, field, quantum)
 
-    def _log_variance(self, disorders: Sequence[Disorder], quantum: bool) -> float:
-        means = [self._hop([own], quantum, self.temperature, 0).mean for own in disorders]
-        return float(np.var(np.log(np.maximum(means, 1e-300)), ddof=1))
-
-    def _redrawn(self, disorder: Disorder, rng: np.random.Generator) -> Disorder:
-        """The same network with other energies, drawn from those of each site's kind."""
-        energies = disorder.mean.site_energies.copy()
-        for kind in np.unique(self.kinds):
-            own = self.kinds == kind
-            energies[own] = rng.choice(energies[own], own.sum())
-        return replace(disorder, mean=replace(disorder.mean, site_energies=energies))
+def _hop(disorders: Sequence[Disorder], law: RateLaw, temperature: float, field: float = 0.0) -> Mobility:
+    networks = (
+        (Network(own.mean, law.rates(own.mean, own.outer, temperature)), own.frames) for own in disorders
+    )
+    return from_networks(networks, law.theory, field)
 
 
 def holds(mobility: Mobility) -> bool:

@@ -23,19 +23,29 @@ from ase_orbml.structure.frames import parse_frames, read_frames
 from ase_orbml.tables import Table
 from ase_orbml.transport.distinct import distinct_couplings
 from ase_orbml.transport.mobility import localization
-from ase_orbml.transport.mobility.hopping import DISCONNECTED, JORTNER, MARCUS, check_conditions
+from ase_orbml.transport.mobility.film.summary import Film
+from ase_orbml.transport.mobility.hopping import DISCONNECTED, check_conditions
 from ase_orbml.transport.mobility.kubo import KUBO, species_shares
 from ase_orbml.transport.mobility.master import check_field_size
 from ase_orbml.transport.mobility.material import Material, Treatment, from_frames, from_stored
+from ase_orbml.transport.mobility.rates import GOLDEN_RULE, JORTNER, MARCUS
 from ase_orbml.transport.mobility.result import MobilityResult
 from ase_orbml.transport.mobility.tensor import Mobility, check_range, check_reorganization
 from ase_orbml.transport.mobility.theories import Theories, holds, why
 from ase_orbml.transport.reorganization import predicted_reorganization
 
-THEORIES = ("kubo", "marcus", "jortner", "localization")
+THEORIES = {
+    "kubo": KUBO,
+    "golden-rule": GOLDEN_RULE,
+    "marcus": MARCUS,
+    "jortner": JORTNER,
+    "localization": localization.LOCALIZATION,
+}
 MATERIALS = ("crystal", "film")
 # eV. Molecules whose mean energies differ by less are taken for a crystal's.
 _ORDERED = 0.025
+# V/cm, evenly spaced in their square roots.
+_USUAL_FIELDS = (0.0, 9e4, 3.6e5, 8.1e5)
 # Half-widths of a normal distribution over its standard deviation: its mean size, and its 90% interval.
 _MEAN_SIZE, _NINETY = 0.798, 1.645
 
@@ -63,6 +73,8 @@ def charge_mobility(
     frames: str = ":",
     temperatures: Sequence[float] = (),
     fields: Sequence[float] = (),
+    trends: bool = False,
+    carrier_density: float = 0.0,
     seed: int = 0,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = False,
@@ -72,23 +84,26 @@ def charge_mobility(
 ) -> MobilityResult:
     """The mobility of one carrier, with its errors.
 
-    A lone crystal is given the thermal motion of `ForceField`. A film or a trajectory is used as it is.
+    A lone frame is given the thermal motion of `ForceField`, and a trajectory is used as it is. A film's
+    mobility is that of its bulk.
 
     Args:
         source: a structure file, a Hamiltonian file, one periodic `Atoms`, or consecutive ones.
         options: of the Hamiltonians. None makes each chromophore a site, among induced dipoles and without
             `vibrations`. A Hamiltonian file gives its own sites, couplings, charges and offsets.
-        theory: "kubo", "marcus", "jortner" or "localization". None is the first for a crystal that moves, and
-            the second for frozen disorder.
+        theory: "kubo", "golden-rule", "marcus", "jortner" or "localization". None is the first for a crystal
+            that moves, the second for a film, and the third for a `static` crystal.
         temperature: in K. For a trajectory, give that of its run.
         reorganization_energy: the whole λ of a hop in eV, or one for each formula. None predicts it.
         outer_reorganization_energy: the surroundings', in eV. None measures it, unless the whole λ is given.
         fluctuation_time: τ in fs. None takes it from the couplings' motion.
         material: "crystal" or "film". None tells them apart by the order of a lone frame.
-        static: give a crystal no thermal motion.
+        static: give a lone frame no thermal motion.
         frames: which of a file's to use, such as "100::10".
         temperatures, fields: in K and V/cm, at which to give the mobility too. A crystal gets each
             temperature's own motion. Only hopping takes fields.
+        trends: without those two, take 50 K either side, and for a film the usual fields of a device.
+        carrier_density: in a film, per cm³. 0 is the dilute limit of a time-of-flight measurement.
         seed: of the thermal motion and the disorder.
         checkpoint: a folder in which molecular dynamics keeps its progress. It is deleted at the end.
         progress: show progress bars.
@@ -111,11 +126,11 @@ def charge_mobility(
     for name, value, known in (("theory", theory, THEORIES), ("material", material, MATERIALS)):
         if value not in (None, *known):
             raise ValueError(f"{name} must be one of {', '.join(known)}, not {value!r}")
-    points = list(product(list(temperatures) or [temperature], list(fields) or [0.0]))
-    scans = len(temperatures) + len(fields) > 0
-    for point in [(temperature, 0.0), *points]:
+    for point in product([temperature, *temperatures], [0.0, *fields]):
         check_conditions(*point, outer_reorganization_energy or 0.0)
     _check_ranges(reorganization_energy, fluctuation_time)
+    if carrier_density:
+        check_range("carrier density", carrier_density, 1e10, 1e21, "per cm³")
     if not (isinstance(seed, Integral) and 0 <= seed < 2**30):
         raise ValueError(f"the seed must be a whole number from 0 to 2³⁰, not {seed!r}")
     how = Treatment(material, static, temperature, int(seed), checkpoint, progress)
@@ -129,13 +144,14 @@ def charge_mobility(
             localization.check_size(matter.n_sites, KUBO if theory == "kubo" else localization.LOCALIZATION)
         if any(fields):
             check_field_size(len(matter.species))
+        if carrier_density and not (matter.is_film and theory not in ("kubo", "localization")):
+            raise ValueError("a carrier density needs a film and a theory of hopping: leave it out")
         sample = matter.draw(temperature)
 
     if outer_reorganization_energy is None and not isinstance(reorganization_energy, Mapping | None):
         outer_reorganization_energy = 0.0
-    theories = Theories(
-        matter, sample, temperature, inner.energies, outer_reorganization_energy, fluctuation_time, how.seed
-    )
+    given = outer_reorganization_energy, fluctuation_time, how.seed, carrier_density
+    theories = Theories(matter, sample, temperature, inner.energies, *given)
     mobility, remarks = _run(theories, theory)
     grounds = [why(mobility)] * (holds(mobility) and DISCONNECTED not in mobility.notes)
     times = {"as given": fluctuation_time, "from the couplings' motion": sample.fluctuation_time}
@@ -143,12 +159,20 @@ def charge_mobility(
     time_source, time = next(((name, own) for name, own in times.items() if own), ("", None))
     weights = [own.frames for own in theories.disorders]
     error = theories.statistical_error(mobility)
+    is_bulk = theories.is_bulk(mobility)
+    if trends and not len(temperatures) + len(fields):
+        temperatures = [temperature + step for step in (-50, 0, 50) if 100 <= temperature <= 1000]
+        fields = _USUAL_FIELDS * is_bulk
+    points = list(product(list(temperatures) or [temperature], list(fields) or [0.0]))
+    of_the_cell = theories.of_the_cell(mobility.theory).mean if is_bulk and mobility.mean > 0 else None
 
     def averaged(name: str) -> float:
         return float(np.average([getattr(own, name) for own in theories.disorders], weights=weights))
 
     def of_carrier(errors: Sequence[float], width: float) -> float | None:
         shares = species_shares(theories.longest[1].mean, matter.species, temperature)
+        if is_bulk:
+            shares = theories.bulk(mobility.theory).presence(temperature)
         return float(shares @ errors / width) if errors else None
 
     return MobilityResult(
@@ -170,9 +194,10 @@ def charge_mobility(
         coupling_error=of_carrier(matter.uncertainties, _MEAN_SIZE),
         reorganization_error=of_carrier(inner.errors, _NINETY),
         sensitivities=theories.sensitivities(mobility),
-        finite_size_factor=theories.finite_size_factor() if mobility.mean > 0 else None,
+        finite_size_factor=None if of_the_cell is None else of_the_cell / mobility.mean,
+        film=_film(theories, mobility) if is_bulk else None,
         dielectric=matter.dielectric,
-        scan=_scan(theories, mobility, points) if scans else None,
+        scan=_scan(theories, mobility, points) if len(temperatures) + len(fields) else None,
         pairs=_pairs(theories),
         seed=how.seed,
         options=matter.options,
@@ -247,24 +272,30 @@ def _reorganization(material: Material, given: Any) -> _Reorganization:
 def _run(theories: Theories, asked: str | None) -> tuple[Mobility, list[str]]:
     """By the theory that was asked for, or else by the default; and remarks on the choice."""
     if asked:
-        names = dict(zip(THEORIES, (KUBO, MARCUS, JORTNER, localization.LOCALIZATION)))
-        return _named(theories, names[asked], theories.temperature), []
+        return _named(theories, THEORIES[asked], theories.temperature), []
+    hops = _hopping_theory(theories)
     disorder = theories.longest[1]
     moves = disorder.frames > 1 and (theories.material.is_crystal or len(theories.stretches) == 1)
-    if not (moves and (theories.material.is_crystal or disorder.frozen <= _ORDERED)):
-        hopping = _named(theories, MARCUS, theories.temperature)
+    is_ordered = disorder.frozen <= _ORDERED and not theories.carrier_density
+    if not (moves and (theories.material.is_crystal or is_ordered)):
+        hopping = _named(theories, hops, theories.temperature)
         if holds(hopping):
             return hopping, []
-        if not moves or disorder.frozen > disorder.fast:
+        if not moves or disorder.frozen > disorder.fast or theories.carrier_density:
             return hopping, ["Polaron Kubo theory needs disorder that moves, and this is frozen or absent."]
     try:
-        if theories.kubo.is_too_deep and holds(hopping := _named(theories, MARCUS, theories.temperature)):
+        if theories.kubo.is_too_deep and holds(hopping := _named(theories, hops, theories.temperature)):
             return hopping, ["Slow vibrations trap it too deeply for the lattices of Kubo theory."]
         return _named(theories, KUBO, theories.temperature), []
     except ValueError as error:
-        return _named(theories, MARCUS, theories.temperature), [
-            f"Polaron Kubo theory cannot be run: {error}."
-        ]
+        return _named(theories, hops, theories.temperature), [f"Polaron Kubo theory cannot be run: {error}."]
+
+
+def _hopping_theory(theories: Theories) -> str:
+    """The golden rule needs the molecules' modes, and in a crystal the width that its motion gives them."""
+    material = theories.material
+    moves = len(theories.sample.snapshots) > 1
+    return GOLDEN_RULE if material.packing and (material.is_film or moves) else MARCUS
 
 
 def _named(theories: Theories, name: str, temperature: float) -> Mobility:
@@ -277,7 +308,8 @@ def _named(theories: Theories, name: str, temperature: float) -> Mobility:
 def _scan(theories: Theories, mobility: Mobility, points: Sequence[tuple[float, float]]) -> Table:
     temperatures, fields = np.array(points, float).T
     if fields.any():
-        found = [theories.hopping(mobility.theory == JORTNER, *point) for point in points]
+        hops = _hopping_theory(theories) if mobility.coupling_ratio is None else mobility.theory
+        found = [theories.hopping(hops, *point) for point in points]
     else:
         others = set(temperatures) - {theories.temperature}
         by_temperature = {own: _named(theories, mobility.theory, float(own)) for own in sorted(others)}
@@ -289,7 +321,7 @@ def _scan(theories: Theories, mobility: Mobility, points: Sequence[tuple[float, 
         "holds": np.array([holds(own) for own in found]),
     }
     motion = f"the disorder of {theories.temperature:g} K"
-    if not fields.any():
+    if not (fields.any() or mobility.is_isotropic):
         values = [own.directions() for own in found]
         names = (name for name in ("highest", "a", "b", "c*") if name in values[0])
         columns |= {name: np.array([own[name] for own in values]) for name in names}
@@ -298,6 +330,21 @@ def _scan(theories: Theories, mobility: Mobility, points: Sequence[tuple[float, 
         elif mobility.theory == KUBO:
             motion += ", scaled to each temperature"
     return Table(f"{found[0].theory[0].upper()}{found[0].theory[1:]}, with {motion}", columns)
+
+
+def _film(theories: Theories, mobility: Mobility) -> Film:
+    material, bulk = theories.material, theories.bulk(mobility.theory)
+    return Film(
+        formulas=material.formulas,
+        counts=bulk.landscape.counts,
+        density=material.density,
+        disorders=bulk.deviations,
+        correlation=bulk.landscape.correlation,
+        disorder_slope=bulk.disorder_slope(theories.temperature),
+        carrier_density=bulk.carrier_density,
+        lattice=len(bulk.lattice.scores),
+        levels=material.levels(),
+    )
 
 
 def _split(theories: Theories) -> list[dict[str, Any]]:

@@ -37,6 +37,11 @@ class Spectrum:
     def with_mode(self, energy: float, reorganization: float) -> "Spectrum":
         return Spectrum(np.append(self.energies, energy), np.append(self.reorganizations, reorganization))
 
+    def halfway_to(self, other: "Spectrum") -> "Spectrum":
+        """Of a hop from such a site to the `other` kind."""
+        halves = np.append(self.reorganizations, other.reorganizations) / 2
+        return Spectrum(np.append(self.energies, other.energies), halves)
+
     def stiffness(self, temperature: float) -> np.ndarray:
         """(m,) ħω / 2kT."""
         return np.minimum(self.energies / (2 * units.kB * temperature), _FROZEN)

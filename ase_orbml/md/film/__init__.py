@@ -1,0 +1,1 @@
+"""Amorphous films, from molecules."""
