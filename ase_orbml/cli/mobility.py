@@ -82,7 +82,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             help=f"also give the mobility at these{default}",
         )
     theory.add_argument(
-        "--carrier-density", type=float, default=0.0, metavar="PER_CM3", help="in a film (default: dilute)"
+        "--carrier-density",
+        type=float,
+        metavar="PER_CM3",
+        help="in a film (default: 1e14, as in time of flight)",
     )
     theory.add_argument("--seed", type=int, default=0, help="of the thermal motion (default: 0)")
     energies = parser.add_argument_group("site energies")

@@ -1,4 +1,4 @@
-"""Fit the shipped torsions to the training rows of scans.npz. It takes five minutes on one core.
+"""Fit the shipped torsions to the training rows of scans.npz. It takes two minutes on one core.
 
 python labels/torsions/fit.py
 
@@ -7,6 +7,7 @@ The target is LC-BLYP. GFN2-xTB's scans teach it too, with a second set of facto
 
 from collections import defaultdict
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from ase import Atoms
@@ -21,8 +22,6 @@ from ase_orbml.models.conjugation.lengths import relaxed_lengths
 from ase_orbml.models.file import ModelFile
 from ase_orbml.structure.molecules import frame_bonds
 
-# Relaxed geometries change with the factors.
-ROUNDS = 2
 # eV: the energy above a scan's minimum at which a point counts half.
 HALVED = 0.15
 # Chosen by cross-validation on the training rows. A larger scale lets the factors be larger.
@@ -44,10 +43,9 @@ def cosines(numbers, geometries):
 
 def compared(scan):
     """The force field's energies without any fitted torsion, and their `cosines`."""
-    energies, geometries = force_field_scan(scan.numbers, scan.geometries)
-    sums = cosines(scan.numbers, geometries)
-    known = linkages.fitted()
-    return energies - sum(own @ known[trait] for trait, own in sums.items() if trait in known), sums
+    with patch.object(linkages, "fitted", dict):
+        energies, geometries = force_field_scan(scan.numbers, scan.geometries)
+    return energies, cosines(scan.numbers, geometries)
 
 
 def rows_of(labels, bare, sums, places):
@@ -83,11 +81,8 @@ def fit(scans, comparisons):
 def ship(traits, factors):
     meta = {"traits": traits, "level": "LC-BLYP (0.26/bohr)/DZ* at GFN2-xTB geometries"}
     ModelFile(linkages.KIND, meta, {"factors": np.float32(factors)}).write(linkages.SHIPPED)
-    linkages.fitted.cache_clear()
 
 
 if __name__ == "__main__":
     training = [scan for scan in read_scans(Path(__file__).with_name("scans.npz")) if scan.split == "train"]
-    ship([], np.zeros((0, len(linkages.PERIODICITIES))))
-    for _ in range(ROUNDS):
-        ship(*fit(training, [compared(scan) for scan in training]))
+    ship(*fit(training, [compared(scan) for scan in training]))

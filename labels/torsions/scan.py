@@ -1,4 +1,4 @@
-"""Label the linkages of linkages.csv with relaxed scans. It takes an hour on one core, and resumes.
+"""Label the linkages of linkages.csv with relaxed scans. It takes 45 minutes on one core, and resumes.
 
 python labels/torsions/scan.py
 

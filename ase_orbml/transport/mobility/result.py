@@ -148,7 +148,7 @@ class MobilityResult:
         at_most = "" if self.mobility.is_isotropic else " at most"
         value = f"{highest:.3g} cm²/Vs{at_most}" + f", {mean:.3g} over all directions" * bool(at_most)
         if self.film:
-            value += f" in the bulk, at zero field and {self.film.filling}"
+            value += f" in the bulk, at zero field, {self.film.filling}"
         facts = {
             "theory": " ".join([f"{name}." if self.holds else "NONE HOLDS.", *self.reasons]),
             "mobility": value + self._error_bar(),

@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from ase import units
 
-from ase_orbml.hamiltonian.series import site_kinds
+from ase_orbml.hamiltonian.series import group_means, site_kinds
 from ase_orbml.transport.mobility.disorder import Disorder, Sample, Snapshot, split
 from ase_orbml.transport.mobility.film.bulk import Bulk
 from ase_orbml.transport.mobility.film.landscape import Landscape
@@ -100,6 +101,22 @@ class Theories:
             conditions = disorder.outer, self.carrier_density, self.seed
             self._bulks[theory] = Bulk(film, self._landscape, self._law(theory), *conditions)
         return self._bulks[theory]
+
+    def free_shares(self) -> np.ndarray:
+        """(species,) how much of a free molecule's λ can still relax in a film.
+
+        A twist that the neighbours hold is frozen disorder, whose variance over kT the λ has lost.
+        """
+        stretch, material = self.longest[0], self.material
+        if len(stretch) < 2:
+            return np.ones(len(material.formulas))
+        firsts = np.unique(stretch[0].hamiltonian.molecule, return_index=True)[1]
+        levels = np.array([(own.hamiltonian.site_energies - own.shift)[firsts] for own in stretch])
+        halves = (half.mean(0) for half in np.array_split(levels, 2))
+        early, late = (half - group_means(material.species, half) for half in halves)
+        variances = np.bincount(material.species, early * late) / np.bincount(material.species)
+        caged = np.array([own.total for own in material.spectra])
+        return caged / (caged + variances.clip(0) / (units.kB * self.temperature))
 
     def of_the_cell(self, theory: str) -> Mobility:
         """A lone carrier's hopping in a film's own cell."""

@@ -23,6 +23,7 @@ from ase_orbml.structure.frames import parse_frames, read_frames
 from ase_orbml.tables import Table
 from ase_orbml.transport.distinct import distinct_couplings
 from ase_orbml.transport.mobility import localization
+from ase_orbml.transport.mobility.film.bulk import TIME_OF_FLIGHT
 from ase_orbml.transport.mobility.film.summary import Film
 from ase_orbml.transport.mobility.hopping import DISCONNECTED, check_conditions
 from ase_orbml.transport.mobility.kubo import KUBO, species_shares
@@ -74,7 +75,7 @@ def charge_mobility(
     temperatures: Sequence[float] = (),
     fields: Sequence[float] = (),
     trends: bool = False,
-    carrier_density: float = 0.0,
+    carrier_density: float | None = None,
     seed: int = 0,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = False,
@@ -103,7 +104,7 @@ def charge_mobility(
         temperatures, fields: in K and V/cm, at which to give the mobility too. A crystal gets each
             temperature's own motion. Only hopping takes fields.
         trends: without those two, take 50 K either side, and for a film the usual fields of a device.
-        carrier_density: in a film, per cm³. 0 is the dilute limit of a time-of-flight measurement.
+        carrier_density: in a film, per cm³. None is 1e14, as in time of flight, and 0 a lone carrier.
         seed: of the thermal motion and the disorder.
         checkpoint: a folder in which molecular dynamics keeps its progress. It is deleted at the end.
         progress: show progress bars.
@@ -150,9 +151,15 @@ def charge_mobility(
 
     if outer_reorganization_energy is None and not isinstance(reorganization_energy, Mapping | None):
         outer_reorganization_energy = 0.0
-    given = outer_reorganization_energy, fluctuation_time, how.seed, carrier_density
+    filling = TIME_OF_FLIGHT if carrier_density is None else carrier_density
+    given = outer_reorganization_energy, fluctuation_time, how.seed, filling
     theories = Theories(matter, sample, temperature, inner.energies, *given)
-    mobility, remarks = _run(theories, theory)
+    if matter.is_film and any(inner.errors) and not matter.options.vibrations:
+        # Only a predicted λ has an error. One that was given is the film's already.
+        shares = np.where(inner.errors, theories.free_shares(), 1)
+        theories = replace(theories, inner=(shares * inner.energies).tolist())
+    needed = _hopping_theory(theories) if carrier_density else None
+    mobility, remarks = _run(theories, THEORIES[theory] if theory else needed)
     grounds = [why(mobility)] * (holds(mobility) and DISCONNECTED not in mobility.notes)
     times = {"as given": fluctuation_time, "from the couplings' motion": sample.fluctuation_time}
     times["a usual value, as the frames cannot time the couplings"] = mobility.participation and theories.time
@@ -180,7 +187,7 @@ def charge_mobility(
         recommended=mobility.theory,
         holds=holds(mobility),
         reasons=[*grounds, *remarks, *mobility.notes, *inner.doubts, *matter.notes],
-        reorganization_energies=list(zip(matter.formulas, inner.energies)),
+        reorganization_energies=list(zip(matter.formulas, theories.inner)),
         outer_reorganization_energy=averaged("outer"),
         split=_split(theories) if mobility.theory == KUBO else [],
         fluctuation_time=time,
@@ -272,16 +279,15 @@ def _reorganization(material: Material, given: Any) -> _Reorganization:
 def _run(theories: Theories, asked: str | None) -> tuple[Mobility, list[str]]:
     """By the theory that was asked for, or else by the default; and remarks on the choice."""
     if asked:
-        return _named(theories, THEORIES[asked], theories.temperature), []
+        return _named(theories, asked, theories.temperature), []
     hops = _hopping_theory(theories)
     disorder = theories.longest[1]
     moves = disorder.frames > 1 and (theories.material.is_crystal or len(theories.stretches) == 1)
-    is_ordered = disorder.frozen <= _ORDERED and not theories.carrier_density
-    if not (moves and (theories.material.is_crystal or is_ordered)):
+    if not (moves and (theories.material.is_crystal or disorder.frozen <= _ORDERED)):
         hopping = _named(theories, hops, theories.temperature)
         if holds(hopping):
             return hopping, []
-        if not moves or disorder.frozen > disorder.fast or theories.carrier_density:
+        if not moves or disorder.frozen > disorder.fast:
             return hopping, ["Polaron Kubo theory needs disorder that moves, and this is frozen or absent."]
     try:
         if theories.kubo.is_too_deep and holds(hopping := _named(theories, hops, theories.temperature)):

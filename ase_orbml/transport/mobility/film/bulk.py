@@ -19,6 +19,9 @@ from ase_orbml.transport.mobility.patchwork import grown, patchwork
 from ase_orbml.transport.mobility.rates import RateLaw
 from ase_orbml.transport.mobility.tensor import Mobility
 
+# Carriers per cm³ in a time-of-flight measurement: a twentieth of the charge of 2 μm at 3e5 V/cm. Up to
+# 120 meV of disorder that is the dilute limit. Beyond, a lone carrier would wait in sites that no sample has.
+TIME_OF_FLIGHT = 1e14
 # Molecules in the lattice, and in the smaller one that gives slopes and the effect of a field.
 MOLECULES, FEWER_MOLECULES = 60_000, 6_000
 # A lattice holds no more pairs than this many for each of those molecules.
@@ -48,7 +51,7 @@ class Bulk:
     """Attributes:
     film: the frozen levels, less their molecules' free energies, and the root mean square couplings.
     outer: the surroundings' λ in eV.
-    carrier_density: per cm³, or 0 for the dilute limit.
+    carrier_density: per cm³, or 0 for a lone carrier.
     """
 
     film: Hamiltonian

@@ -24,7 +24,7 @@ class Film:
         disorders: (species,) the standard deviation of the carrier's frozen energies in the bulk.
         correlation: of those energies, between neighbours.
         disorder_slope: of the mobility's logarithm, by that of the disorder.
-        carrier_density: per cm³, or 0 for the dilute limit.
+        carrier_density: per cm³, or 0 for a lone carrier.
         lattice: the number of molecules on which the mobility was solved.
         levels: by carrier, each species' `peaks`, `widths`, `onsets` and trap `depths`. It is empty unless
             the frame has atoms, induced dipoles and three periodic axes.
@@ -54,7 +54,7 @@ class Film:
     def filling(self) -> str:
         """The carrier density in words."""
         carriers = self.carrier_density
-        return f"{carriers:.3g} carriers per cm³" if carriers else "in the dilute limit"
+        return f"with {carriers:.3g} carriers per cm³" if carriers else "for a lone carrier"
 
     def facts(self) -> dict[str, str]:
         """In words, by heading."""
