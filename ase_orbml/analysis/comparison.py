@@ -36,7 +36,7 @@ def render_comparison(ranking: Ranking, command: str) -> str:
     for carrier in dict.fromkeys(row["carrier"] for row in ranked):
         rows = [row for row in ranked if row["carrier"] == carrier]
         parts += [f"<h2>{carrier.capitalize()}s</h2>", _ranks(rows, _decades(ranked)), *_by_temperature(rows)]
-    for status, heading in ((UNRANKED, "Unranked: no theory holds"), (FAILED, "Failed")):
+    for status, heading in ((UNRANKED, "Unranked: no theory applies"), (FAILED, "Failed")):
         if rows := [row for row in ranking.rows if row["status"] == status]:
             parts += [f"<h2>{heading}</h2>", _texts(rows, ("file", "name", "carrier", "reason"))]
     if summaries:

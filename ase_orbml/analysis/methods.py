@@ -92,7 +92,7 @@ def _of_the_transport(summaries: Sequence[Mapping[str, Any]]) -> Iterator[str]:
             f"on the OCELOT chromophores [@bhat] at {shipped_model().property_level}."
         )
     elif any(own["reorganization_energies"] for own in summaries):
-        yield "The reorganisation energy λ was given."
+        yield "The inner reorganisation energy λ was given."
     if len(sources := {own["source"] for own in summaries}) == 1:
         yield f"The disorder comes from {sources.pop()}."
     if motions := [name for name in _MOTIONS if _mention(summaries, "source", name)]:
@@ -112,12 +112,13 @@ def _of_the_transport(summaries: Sequence[Mapping[str, Any]]) -> Iterator[str]:
 
 def _of_the_film(film: Mapping[str, Any], has_levels: bool) -> Iterator[str]:
     carriers = film["carrier_density"]
-    filling = f"{carriers:.3g} carriers per cm³, in the mean field" if carriers else "the dilute limit"
+    filling = f"{carriers:.3g} carriers per cm³, in the mean field" if carriers else "a lone carrier"
     yield (
         f"The network was a lattice of {film['lattice']:,} molecules that repeats the film's couplings, with "
         "Gaussian site energies of the film's frozen variance and spatial correlation. The result is for "
         f"{filling}, in equilibrium."
     )
+    yield "The frozen part of each conformer's variance was taken off a predicted λ."
     yield (
         "The 95% interval combines the film's statistical error with the models' errors of V, λ and the "
         "disorder. It leaves out the errors of the morphology and the theory, and impurities."

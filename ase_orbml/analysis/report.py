@@ -48,7 +48,9 @@ def write_report(
         ImportError: without the `plots` extra.
     """
     parts = [
-        "" if result.holds else '<p class="warning">No theory holds here. The numbers are rough at best.</p>',
+        ""
+        if result.holds
+        else '<p class="warning">No theory applies here. The numbers are rough at best.</p>',
         definitions(result.facts()),
         _section("Mobility", [by_direction(result), by_conditions(result)], _mobility_figures(result)),
         _section("Structure and couplings", [cell(result), pairs(result)], _structure_figures(result)),
@@ -79,10 +81,10 @@ def _section(heading: str, tables: Iterable[Table | None], figures: Iterable[str
 
 
 def _mobility_figures(result: MobilityResult) -> Iterator[str]:
-    """A theory that does not hold is not plotted."""
+    """A theory that does not apply is not plotted."""
     if result.holds and result.mobility.mean > 0 and not result.mobility.is_isotropic:
         yield _figure(result, _polar, f"The mobility in the {_plane_name(result)} plane.")
-    if result.scan and result.scan["mean mobility (cm²/Vs)"][result.scan["holds"]].any():
+    if result.scan and result.scan["mean mobility (cm²/Vs)"][result.scan["valid"]].any():
         yield _figure(result, _scan, f"{result.scan.title}.")
 
 
@@ -193,7 +195,7 @@ def _bands(result: MobilityResult, ax: Any) -> None:
 
 def _scan(result: MobilityResult, ax: Any) -> None:
     assert result.scan is not None
-    scan = {name: column[result.scan["holds"]] for name, column in result.scan.columns.items()}
+    scan = {name: column[result.scan["valid"]] for name, column in result.scan.columns.items()}
     temperatures, fields, means = (
         scan[name] for name in ("temperature (K)", "field (V/cm)", "mean mobility (cm²/Vs)")
     )

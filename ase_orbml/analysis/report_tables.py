@@ -30,8 +30,8 @@ def by_conditions(result: MobilityResult) -> Table | None:
         columns["field (V/cm)"] = _texts(scan["field (V/cm)"], "g")
     names = {"highest": "highest", "a": "a", "b": "b", "c*": "c*", _MEAN: "mean"}
     columns |= {short: _texts(scan[name], ".3g") for name, short in names.items() if name in scan.columns}
-    if not scan["holds"].all():
-        columns["theory holds"] = ["yes" if own else "no" for own in scan["holds"]]
+    if not scan["valid"].all():
+        columns["theory applies"] = ["yes" if own else "no" for own in scan["valid"]]
     return Table(
         "In cm²/Vs, by " + ("temperature and field" if scan["field (V/cm)"].any() else "temperature"), columns
     )

@@ -60,7 +60,7 @@ class Ranking(Tabulated):
 
     @property
     def counts(self) -> dict[str, int]:
-        """The number of rows that are "ranked", "unranked" because no theory holds, and "failed"."""
+        """The number of rows that are "ranked", "unranked" because no theory applies, and "failed"."""
         return {status: sum(row["status"] == status for row in self.rows) for status in STATUSES}
 
     def table(self) -> Table:
@@ -132,5 +132,5 @@ def _nearest_pair(pairs: dict[str, list], size: float) -> dict[str, float]:
 
 
 def _scanned(scan: dict[str, list]) -> dict[str, float | None]:
-    columns = (scan.get(name, []) for name in ("temperature (K)", "highest", "holds"))
+    columns = (scan.get(name, []) for name in ("temperature (K)", "highest", "valid"))
     return {f"mobility_{kelvin:g}K": value if holds else None for kelvin, value, holds in zip(*columns)}

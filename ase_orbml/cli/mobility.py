@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--reorganization-energy",
         type=lambda text: _by_formula(text) if "=" in text else float(text),
         metavar="EV",
-        help="the whole λ of a hop, or inner ones as C10H8=0.18,... (default: predicted)",
+        help="the inner λ of a hop, or each species' as C10H8=0.18,... (default: predicted)",
     )
     theory.add_argument(
         "--outer-reorganization-energy",
@@ -220,5 +220,5 @@ def _write_plot(path: Path, result: Any) -> None:
     if result.holds:
         plot_mobility(result.mobility, ax=figure.add_subplot(polar=True))
     else:
-        figure.text(0.5, 0.5, "No theory holds here, so none is plotted.", ha="center")
+        figure.text(0.5, 0.5, "No theory applies here, so none is plotted.", ha="center")
     figure.savefig(path, dpi=150)

@@ -44,7 +44,7 @@ def test_the_command_gives_one_mobility_the_levels_and_a_report(short_runs, smal
     assert page.count("<img") == 4 and "golden rule" in page and "photoemission" in page
 
 
-def test_a_blend_names_its_traps(short_runs, small_lattices):
+def test_a_blend_names_its_traps(small_lattices):
     blend = [NAPHTHALENE, BENZOQUINONE, PHENYLENEDIAMINE]
     film = amorphous_film(blend, mole_fractions=[40, 5, 5], count=50, cooling_time=1.5, threads=1)
     result = charge_mobility(film, static=True)

@@ -27,7 +27,7 @@ def threaded_rings(film):
     return np.count_nonzero(np.maximum(near.i, near.j) >= len(film))
 
 
-def test_the_command_makes_a_dense_film_of_whole_unthreaded_molecules(short_runs, tmp_path, capsys):
+def test_the_command_makes_a_dense_film_of_whole_unthreaded_molecules(tmp_path, capsys):
     path = tmp_path / "film.extxyz"
     options = ["--molecules", "28", "--cooling-time", "6", "--threads", "1"]
     assert main(["film", OCTYLBENZENE, "-o", str(path), *options]) == 0
@@ -40,7 +40,7 @@ def test_the_command_makes_a_dense_film_of_whole_unthreaded_molecules(short_runs
     assert threaded_rings(film) == 0
 
 
-def test_a_seed_gives_the_same_film_and_a_stopped_run_goes_on(short_runs, tmp_path, monkeypatch):
+def test_a_seed_gives_the_same_film_and_a_stopped_run_goes_on(tmp_path, monkeypatch):
     first, again, other = (amorphous_film(NAPHTHALENE, count=48, seed=k, **QUICK) for k in (0, 0, 1))
     assert (first.positions == again.positions).all() and (first.positions != other.positions).all()
 
@@ -48,7 +48,7 @@ def test_a_seed_gives_the_same_film_and_a_stopped_run_goes_on(short_runs, tmp_pa
 
     def stop_once(context, stride):
         stages.append(stride.stage)
-        if len(stages) == 35:
+        if len(stages) == 45:
             raise KeyboardInterrupt
         advance(context, stride)
 
@@ -58,7 +58,7 @@ def test_a_seed_gives_the_same_film_and_a_stopped_run_goes_on(short_runs, tmp_pa
     with pytest.raises(KeyboardInterrupt):
         amorphous_film(NAPHTHALENE, **options)
     resumed = amorphous_film(NAPHTHALENE, **options)
-    assert stages[34:36] == ["cooling"] * 2 and stages.count("pressing") == 22
+    assert stages[44:46] == ["cooling"] * 2 and stages.count("pressing") == 33
     assert resumed.info["density"] == pytest.approx(first.info["density"], rel=0.2)
     assert not list(tmp_path.iterdir())
 

@@ -99,7 +99,7 @@ def test_a_hop_takes_the_mean_of_its_molecules_energies_and_the_outer_one():
 
 def test_the_result_says_when_hopping_fails_or_nothing_connects():
     assert not marcus_mobility(ring(4, 0.01), reorganization_energy=0.2).notes
-    assert "does not hold" in repr(marcus_mobility(ring(4, 0.125), reorganization_energy=0.097))
+    assert "does not apply" in repr(marcus_mobility(ring(4, 0.125), reorganization_energy=0.097))
     dimers = marcus_mobility(ring(4, (0.1, 0.0)), reorganization_energy=0.2, field=1e5)
     assert dimers.mean == 0 and "disconnected" in repr(dimers)
 

@@ -63,7 +63,7 @@ def test_a_large_cell_gets_dynamics_that_resume(small_samples, short_dynamics, t
 def test_strong_couplings_keep_the_theory_and_slow_down_when_warm(small_samples):
     strong = partial(charge_mobility, naphthalene_crystal(), scale=2.0, electrostatics=False)
     result = strong(temperatures=[300, 600])
-    assert (result.recommended, result.holds) == (KUBO, True) and result.scan["holds"].all()
+    assert (result.recommended, result.holds) == (KUBO, True) and result.scan["valid"].all()
     assert result.mobility.along("b") > result.mobility.along("c*") > 0.05
     room, hot = result.scan["highest"]
     assert room == result.directions["highest"] > 1.3 * hot
@@ -85,7 +85,7 @@ def test_a_co_crystal_conducts_through_its_guests(small_samples):
 
 def test_strong_couplings_without_motion_get_no_theory():
     result = charge_mobility(naphthalene_crystal(), scale=3.0, static=True)
-    assert not result.holds and repr(result).startswith("theory: NONE HOLDS")
+    assert not result.holds and repr(result).startswith("theory: NO THEORY APPLIES")
 
 
 def test_an_isomer_is_a_trap():

@@ -116,7 +116,7 @@ def test_a_crystal_for_which_no_theory_holds_gets_no_rank_and_no_bar(folder):
         (None, "unranked"),
         (None, "failed"),
     ]
-    assert "does not hold" in rows[1]["reason"]
+    assert "does not apply" in rows[1]["reason"]
     assert Path("ranked.html").read_text("utf-8").count("<circle") == 2
 
 
@@ -181,7 +181,7 @@ def test_a_theory_that_does_not_hold_is_not_plotted(folder):
     words = ["crystals/tight.extxyz", *WORDS, "--scale", "3", "--temperatures", "250", "--report", "out.html"]
     assert main(["mobility", *words]) == 0
     page = Path("out.html").read_text("utf-8")
-    assert "No theory holds" in page and "<img" not in page.split("<h2>Structure")[0]
+    assert "No theory applies" in page and "<img" not in page.split("<h2>Structure")[0]
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,8 @@ FIGURES = {
     "film_mobility": 1,
     "polaron": 1,
 }
+# The stored film takes minutes.
+QUICK_FILM = "smiles = 'c1ccc2ccccc2c1'\noptions = {'count': 48, 'cooling_time': 1.5}"
 
 
 def outputs(notebook):
@@ -50,6 +52,8 @@ def test_the_gpu_example_runs_on_any_machine(monkeypatch, capsys):
 def test_notebooks_run_and_draw(name, figures, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(EXAMPLES / f"{name}.ipynb", as_version=4)
+    for cell in notebook.cells:
+        cell.source = re.sub(r"smiles = .*\noptions = {}", QUICK_FILM, cell.source)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     assert count_figures(notebook) == figures
     assert not list(tmp_path.iterdir())

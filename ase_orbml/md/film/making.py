@@ -46,7 +46,7 @@ def amorphous_film(
         weight_fractions, mole_fractions: a blend needs one of them, in any unit, such as [94, 6].
         count: of all molecules. None takes about 10,000 atoms, and at least 100 molecules.
         temperature: in K, of the finished film.
-        cooling_time: in ps. A longer one gives a denser and better ordered glass.
+        cooling_time: in ps. The other stages follow it. A longer one gives a denser glass.
         seed: of the packing and the thermostat. On one thread it gives the same film again.
         device: "cpu", "cuda", "cuda:N", or "auto" for the fastest that OpenMM can start.
         threads: of the CPU, which they choose. None takes all.

@@ -16,8 +16,8 @@ from ase_orbml.progress import Progress
 
 # K and bar. The pressure keeps small molecules from boiling.
 MELT, MELT_PRESSURE = 800.0, 1000.0
-# ps, of each stage but the cooling.
-PRESSING, MELTING, SETTLING = 9.0, 18.0, 6.0
+# The other stages' durations, over the cooling's. A press of under the last, in ps, would crush molecules.
+_PRESSING, _MELTING, _SETTLING, _SHORTEST_PRESS = 0.15, 0.3, 0.1, 3.0
 # Of the melt's first volume, over the solid's.
 _EXPANSION = 1.25
 # Until it has cooled, the film has soft stretches and even masses, which allow this step in fs.
@@ -54,14 +54,15 @@ def schedule(gas: Atoms, temperature: float, cooling_time: float) -> list[Stride
     start = gas.cell[0, 0]
     ratio = (_EXPANSION * solid_volume(gas.numbers)) ** (1 / 3) / start
     hottest = max(MELT, temperature)
+    pressing = max(_PRESSING * cooling_time, _SHORTEST_PRESS)
     return [
-        *(Stride("pressing", hottest, width=start * ratio**share) for share in along(PRESSING)),
-        *(Stride("melting", hottest, MELT_PRESSURE) for _ in along(MELTING)),
+        *(Stride("pressing", hottest, width=start * ratio**share) for share in along(pressing)),
+        *(Stride("melting", hottest, MELT_PRESSURE) for _ in along(_MELTING * cooling_time)),
         *(
             Stride("cooling", hottest + share * (temperature - hottest), 1 + (1 - share) * MELT_PRESSURE)
             for share in along(cooling_time)
         ),
-        *(Stride("settling", temperature, 1.0) for _ in along(SETTLING, TIME_STEP)),
+        *(Stride("settling", temperature, 1.0) for _ in along(_SETTLING * cooling_time, TIME_STEP)),
     ]
 
 

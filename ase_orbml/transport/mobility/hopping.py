@@ -36,7 +36,7 @@ def marcus_mobility(
 
     Args:
         hamiltonians: one periodic frame, or consecutive ones. A unit cell is enough.
-        reorganization_energy: λ of one hop, in eV; or one for each molecule, of which a hop takes the mean.
+        reorganization_energy: the inner λ of a hop, in eV; or one for each molecule, of which a hop takes the mean.
         temperature: in K.
         outer_reorganization_energy: that of the surroundings, in eV, which adds to it.
         field: in V/cm. `along` then gives the drift in such a field along that direction, and `mean` its mean
@@ -105,7 +105,9 @@ def check_conditions(temperature: float, field: float, outer: float) -> None:
 def _notes(connected: bool, ratio: float) -> Sequence[str]:
     if not connected:
         return [DISCONNECTED]
-    strong = f"Hopping does not hold: it needs 2V/λ below {STRONGEST_COUPLING}, and here that is {ratio:.2f}."
+    strong = (
+        f"Hopping does not apply: it needs 2V/λ below {STRONGEST_COUPLING}, and here that is {ratio:.2f}."
+    )
     return [strong] if ratio > STRONGEST_COUPLING else []
 
 

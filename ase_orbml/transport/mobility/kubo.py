@@ -137,7 +137,7 @@ class Kubo:
             doubts.append(f"the disorder is over {_DEEPEST:g} kT, so no lattice holds the sites that matter")
         if thin_axes(patchwork.patchwork([self.mean], self._tiles, np.random.default_rng(0))).any():
             doubts.append("the frames are too thin for a current across them, and too large to be stacked")
-        return [f"The theory does not hold: {doubt}." for doubt in doubts]
+        return [f"The theory does not apply: {doubt}." for doubt in doubts]
 
     @cached_property
     def _variances(self) -> np.ndarray:

@@ -56,7 +56,7 @@ def localization_mobility(
         temperature: in K.
 
     Returns:
-        A `Mobility` in cm²/Vs, with one sample per snapshot. Its `notes` say if the theory does not hold.
+        A `Mobility` in cm²/Vs, with one sample per snapshot. Its `notes` say if the theory does not apply.
 
     Raises:
         ValueError: if a parameter is out of range, the frames are open or differ in their sites, or the cell
@@ -81,7 +81,7 @@ def from_spreads(
     tensors = [spread.square / (2 * fluctuation_time) for spread in spreads]
     participation = float(np.mean([spread.participation for spread in spreads]))
     note = (
-        f"Transient localisation does not hold: it needs a carrier on {LEAST_PARTICIPATION:g} molecules or "
+        f"Transient localisation does not apply: it needs a carrier on {LEAST_PARTICIPATION:g} molecules or "
         f"more, and here it covers {participation:.1f}."
     )
     mobility = Mobility.from_diffusion(tensors, [1] * len(tensors), LOCALIZATION, h, temperature)

@@ -27,7 +27,7 @@ class MobilityResult:
     Attributes:
         theories: the `Mobility` of the theory that was run, by its name.
         recommended: that name.
-        holds: whether it holds. If not, no number here can be relied on.
+        holds: whether it applies. If not, no number here can be relied on.
         reasons: why, in sentences.
         reorganization_energies: each species' formula and inner λ. A blend's isomers each have their own.
         outer_reorganization_energy: that of the surroundings.
@@ -150,7 +150,7 @@ class MobilityResult:
         if self.film:
             value += f" in the bulk, at zero field, {self.film.filling}"
         facts = {
-            "theory": " ".join([f"{name}." if self.holds else "NONE HOLDS.", *self.reasons]),
+            "theory": " ".join([f"{name}." if self.holds else "NO THEORY APPLIES.", *self.reasons]),
             "mobility": value + self._error_bar(),
         }
         if self.interval is not None:

@@ -24,7 +24,7 @@ class Mobility(Tabulated):
         temperature: in K.
         cell: (3, 3) in Å, which names the directions.
         pbc: (3,) the periodic axes.
-        notes: plain statements, such as that the theory does not hold.
+        notes: plain statements, such as that the theory does not apply.
         coupling_ratio: for hopping, 2 V / λ of the hops that limit the transport.
         participation: for the other theories, how many molecules a thermal state covers.
         drifts: in a field, where no tensor is exact, each sample's mobility as a function of a unit vector.

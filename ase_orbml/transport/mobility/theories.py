@@ -1,4 +1,4 @@
-"""Run the transport theories on a material's snapshots, and say which of them holds."""
+"""Run the transport theories on a material's snapshots, and say which of them applies."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -253,7 +253,7 @@ def holds(mobility: Mobility) -> bool:
 
 
 def why(mobility: Mobility) -> str:
-    """The grounds on which a theory holds."""
+    """Why a theory applies."""
     if mobility.theory == KUBO:
         return f"A thermal carrier covers {mobility.participation:.1f} molecules."
     if mobility.participation is not None:

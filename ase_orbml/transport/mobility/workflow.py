@@ -95,8 +95,8 @@ def charge_mobility(
         theory: "kubo", "golden-rule", "marcus", "jortner" or "localization". None is the first for a crystal
             that moves, the second for a film, and the third for a `static` crystal.
         temperature: in K. For a trajectory, give that of its run.
-        reorganization_energy: the whole λ of a hop in eV, or one for each formula. None predicts it.
-        outer_reorganization_energy: the surroundings', in eV. None measures it, unless the whole λ is given.
+        reorganization_energy: the inner λ of a hop in eV, or one for each formula. None predicts it.
+        outer_reorganization_energy: the surroundings', in eV. None measures it.
         fluctuation_time: τ in fs. None takes it from the couplings' motion.
         material: "crystal" or "film". None tells them apart by the order of a lone frame.
         static: give a lone frame no thermal motion.
@@ -149,8 +149,6 @@ def charge_mobility(
             raise ValueError("a carrier density needs a film and a theory of hopping: leave it out")
         sample = matter.draw(temperature)
 
-    if outer_reorganization_energy is None and not isinstance(reorganization_energy, Mapping | None):
-        outer_reorganization_energy = 0.0
     filling = TIME_OF_FLIGHT if carrier_density is None else carrier_density
     given = outer_reorganization_energy, fluctuation_time, how.seed, filling
     theories = Theories(matter, sample, temperature, inner.energies, *given)
@@ -160,7 +158,7 @@ def charge_mobility(
         theories = replace(theories, inner=(shares * inner.energies).tolist())
     needed = _hopping_theory(theories) if carrier_density else None
     mobility, remarks = _run(theories, THEORIES[theory] if theory else needed)
-    grounds = [why(mobility)] * (holds(mobility) and DISCONNECTED not in mobility.notes)
+    because = [why(mobility)] * (holds(mobility) and DISCONNECTED not in mobility.notes)
     times = {"as given": fluctuation_time, "from the couplings' motion": sample.fluctuation_time}
     times["a usual value, as the frames cannot time the couplings"] = mobility.participation and theories.time
     time_source, time = next(((name, own) for name, own in times.items() if own), ("", None))
@@ -186,7 +184,7 @@ def charge_mobility(
         theories={mobility.theory: mobility},
         recommended=mobility.theory,
         holds=holds(mobility),
-        reasons=[*grounds, *remarks, *mobility.notes, *inner.doubts, *matter.notes],
+        reasons=[*because, *remarks, *mobility.notes, *inner.doubts, *matter.notes],
         reorganization_energies=list(zip(matter.formulas, theories.inner)),
         outer_reorganization_energy=averaged("outer"),
         split=_split(theories) if mobility.theory == KUBO else [],
@@ -324,7 +322,7 @@ def _scan(theories: Theories, mobility: Mobility, points: Sequence[tuple[float, 
         "temperature (K)": temperatures,
         "field (V/cm)": fields,
         "mean mobility (cm²/Vs)": np.array([own.mean for own in found]),
-        "holds": np.array([holds(own) for own in found]),
+        "valid": np.array([holds(own) for own in found]),
     }
     motion = f"the disorder of {theories.temperature:g} K"
     if not (fields.any() or mobility.is_isotropic):
