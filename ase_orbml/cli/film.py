@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--molecules", type=int, metavar="N", help="default: about 10,000 atoms, and at least 100 molecules"
     )
     parser.add_argument("--temperature", type=float, default=300.0, metavar="K", help="default: 300")
-    parser.add_argument("--cooling-time", type=float, metavar="PS", help="from the melt (default: 60)")
+    parser.add_argument("--cooling-time", type=float, metavar="PS", help="from the melt (default: 40)")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
     parser.add_argument(
         "--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)"

@@ -8,6 +8,7 @@ from samples import NAPHTHALENE, THIOPHENE, from_smiles
 from ase_orbml import progress
 from ase_orbml.cli.main import main
 from ase_orbml.md import amorphous_film, naphthalene_crystal
+from ase_orbml.md.box import plain
 from ase_orbml.md.film import quench
 from ase_orbml.md.film.gas import dilute_gas
 from ase_orbml.md.film.ingredients import Ingredient, counts_of
@@ -41,8 +42,8 @@ def test_the_command_makes_a_dense_film_of_whole_unthreaded_molecules(tmp_path, 
 
 
 def test_a_seed_gives_the_same_film_and_a_stopped_run_goes_on(tmp_path, monkeypatch):
-    first, again, other = (amorphous_film(NAPHTHALENE, count=48, seed=k, **QUICK) for k in (0, 0, 1))
-    assert (first.positions == again.positions).all() and (first.positions != other.positions).all()
+    first, again = (amorphous_film(NAPHTHALENE, count=48, seed=1, **QUICK) for _ in range(2))
+    assert (first.positions == again.positions).all()
 
     advance, stages = quench._advance, []
 
@@ -58,9 +59,24 @@ def test_a_seed_gives_the_same_film_and_a_stopped_run_goes_on(tmp_path, monkeypa
     with pytest.raises(KeyboardInterrupt):
         amorphous_film(NAPHTHALENE, **options)
     resumed = amorphous_film(NAPHTHALENE, **options)
-    assert stages[44:46] == ["cooling"] * 2 and stages.count("pressing") == 33
+    assert set(stages[44:46]) == {"cooling"} and stages.count("pressing") == 33
     assert resumed.info["density"] == pytest.approx(first.info["density"], rel=0.2)
-    assert not list(tmp_path.iterdir())
+    assert (first.positions != resumed.positions).all() and not list(tmp_path.iterdir())
+
+
+def test_a_blow_up_is_taken_back_and_the_run_goes_on_with_shorter_steps(monkeypatch):
+    advance, steps = quench._advance, []
+
+    def kick_once(context, stride):
+        steps.append(plain(context.getIntegrator().getStepSize()))
+        if len(steps) == 40:
+            context.setVelocitiesToTemperature(1e7)
+        advance(context, stride)
+
+    monkeypatch.setattr(quench, "_advance", kick_once)
+    film = amorphous_film(NAPHTHALENE, count=48, **QUICK)
+    assert steps[40] == pytest.approx(0.9 * steps[39]) and find_topology(film).n_molecules == 48
+    assert len(steps) == len(quench.schedule(film, 300, QUICK["cooling_time"])) + 6
 
 
 def test_no_two_molecules_of_the_gas_touch(rng):

@@ -1,4 +1,4 @@
-"""The shipped model keeps the errors that docs/couplings.md gives for the `test` rows, to within a tenth."""
+"""The shipped model keeps the errors that docs/benchmarks/couplings.md gives for `test` rows, to a tenth."""
 
 from dataclasses import replace
 from pathlib import Path

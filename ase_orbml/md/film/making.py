@@ -6,7 +6,6 @@ from itertools import cycle, islice
 from numbers import Integral
 
 import numpy as np
-import openmm
 from ase import Atoms, units
 
 from ase_orbml import __version__
@@ -14,12 +13,14 @@ from ase_orbml.devices import resolve_device
 from ase_orbml.md.box import platform_of
 from ase_orbml.md.film.gas import dilute_gas, solid_volume
 from ase_orbml.md.film.ingredients import Ingredient, Source, counts_of
-from ase_orbml.md.film.quench import MELT, Quench, schedule
+from ase_orbml.md.film.quench import Quench, schedule
 from ase_orbml.md.force_field import WIDTH
 from ase_orbml.output import run_scope
 from ase_orbml.progress import Progress, fingerprint
 
-COOLING_TIME = 60.0
+COOLING_TIME = 40.0
+# K. A hotter melt would be under too little pressure to keep it from boiling.
+_HOTTEST = 600.0
 # Of the box's volume. A film may turn out denser than its atoms' usual volumes say.
 _ROOM = 1.2
 
@@ -60,8 +61,10 @@ def amorphous_film(
     Raises:
         ValueError: a molecule is refused, the fractions do not fit, or the box would be too small.
     """
-    if not (10 <= temperature <= MELT and 0 < cooling_time <= 1e6):
-        raise ValueError(f"a film needs a temperature from 10 to {MELT:g} K, and a cooling time up to 10⁶ ps")
+    if not (10 <= temperature <= _HOTTEST and 0 < cooling_time <= 1e6):
+        raise ValueError(
+            f"a film needs a temperature from 10 to {_HOTTEST:g} K, and a cooling time up to 10⁶ ps"
+        )
     if not (isinstance(seed, Integral) and seed >= 0):
         raise ValueError(f"the seed must be a whole number that is not negative, not {seed!r}")
     platform = None if device == "auto" else platform_of(resolve_device(device))
@@ -76,14 +79,8 @@ def amorphous_film(
     gas = dilute_gas(copies, np.random.default_rng(seed))
     settings = {"temperature": float(temperature), "cooling_time": float(cooling_time), "seed": int(seed)}
     saved = Progress(checkpoint, fingerprint(__version__, gas.numbers, gas.positions.round(2), settings))
-    try:
-        film = Quench(gas, int(seed), platform, threads).run(
-            schedule(gas, temperature, cooling_time), saved, progress
-        )
-    except openmm.OpenMMException as error:
-        raise ValueError(
-            f"the film's dynamics failed: {error}. Try another seed, or more molecules"
-        ) from error
+    strides = schedule(gas, temperature, cooling_time)
+    film = Quench(gas, int(seed), platform, threads).run(strides, saved, progress)
     _wrap_molecules(film, [len(own) for own in copies])
     film.info = {"density": density(film), "counts": counts, **settings}
     return film

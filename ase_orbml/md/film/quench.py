@@ -1,5 +1,6 @@
 """Press a gas into a melt, cool it to a glass and settle its density, all inside OpenMM."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,8 +15,9 @@ from ase_orbml.md.force_field import make_system
 from ase_orbml.md.thermal import TIME_STEP, with_heavy_hydrogens
 from ase_orbml.progress import Progress
 
-# K and bar. The pressure keeps small molecules from boiling.
-MELT, MELT_PRESSURE = 800.0, 1000.0
+# K, and bar per K above the film's temperature. So fast a quench freezes while it is hot and loose, unless
+# the pressure holds the melt near a glass's density. This is an organic liquid's usual thermal pressure.
+MELT, THERMAL_PRESSURE = 800.0, 8.0
 # The other stages' durations, over the cooling's. A press of under the last, in ps, would crush molecules.
 _PRESSING, _MELTING, _SETTLING, _SHORTEST_PRESS = 0.15, 0.3, 0.1, 3.0
 # Of the melt's first volume, over the solid's.
@@ -23,13 +25,17 @@ _EXPANSION = 1.25
 # Until it has cooled, the film has soft stretches and even masses, which allow this step in fs.
 _LONG_STEP = 6.0
 _LIGHT_MASS, _HEAVY_MASS = 5.0, 10.0
-# kJ/mol/nm², of the stiffest stretch: a sixth of a C-C bond's in a ring.
-_STIFFEST = 6e4
+# kJ/mol/nm², of the stiffest stretch, and of one to hydrogen, which would else get short enough to whirl.
+_STIFFEST, _STIFFEST_TO_HYDROGEN = 5e4, 1.2e5
 # Å. It halves the cost of the pairs, and the mean density makes up for the rest.
 _SHORT_CUTOFF = 7.0
 # Per ps.
 _FRICTION = 2.0
 _STEPS_PER_STRIDE = 15
+# nm/ps: over ten times the thermal speed of a hydrogen atom.
+_FASTEST = 15.0
+# After a blow-up: how many strides the run goes back, and the factors on its step, in turn.
+_STRIDES_BACK, _SHORTENINGS = 6, (1.0, 0.9, 0.75, 0.5)
 _PIECE = "film"
 
 
@@ -53,13 +59,14 @@ def schedule(gas: Atoms, temperature: float, cooling_time: float) -> list[Stride
 
     start = gas.cell[0, 0]
     ratio = (_EXPANSION * solid_volume(gas.numbers)) ** (1 / 3) / start
-    hottest = max(MELT, temperature)
     pressing = max(_PRESSING * cooling_time, _SHORTEST_PRESS)
+    excess = MELT - temperature
+    highest = 1 + THERMAL_PRESSURE * excess
     return [
-        *(Stride("pressing", hottest, width=start * ratio**share) for share in along(pressing)),
-        *(Stride("melting", hottest, MELT_PRESSURE) for _ in along(_MELTING * cooling_time)),
+        *(Stride("pressing", MELT, width=start * ratio**share) for share in along(pressing)),
+        *(Stride("melting", MELT, share * highest) for share in along(_MELTING * cooling_time)),
         *(
-            Stride("cooling", hottest + share * (temperature - hottest), 1 + (1 - share) * MELT_PRESSURE)
+            Stride("cooling", MELT - share * excess, highest + share * (1 - highest))
             for share in along(cooling_time)
         ),
         *(Stride("settling", temperature, 1.0) for _ in along(_SETTLING * cooling_time, TIME_STEP)),
@@ -76,37 +83,56 @@ class Quench:
 
     def run(self, strides: list[Stride], saved: Progress, progress: bool) -> Atoms:
         """The last frame. It goes on from what is `saved`."""
-        state = {"done": np.array(0), "positions": self._gas.positions, "width": self._gas.cell[0, 0]}
-        if _PIECE in saved:
-            state = saved.read(_PIECE)
-        done = int(state["done"])
-        context, is_soft = None, None
+        start = {"done": 0, "positions": self._gas.positions, "width": self._gas.cell[0, 0]}
+        states = deque([saved.read(_PIECE) if _PIECE in saved else start], _STRIDES_BACK)
         # A settling step costs about twice as much, and the time left should say so.
         costs = np.cumsum([0] + [1 if stride.is_soft else 2 for stride in strides])
-        bar_format = "{l_bar}{bar}| {elapsed} gone, {remaining} left"
-        quiet = None if progress else True
-        with tqdm(
-            total=costs[-1], initial=costs[done], bar_format=bar_format, smoothing=0.01, disable=quiet
-        ) as bar:
-            for number, stride in enumerate(strides[done:], done + 1):
-                if stride.is_soft != is_soft:
-                    context, is_soft = self._start(state, stride, number), stride.is_soft
-                _advance(context, stride)
-                state = _state_of(context) | {"done": np.array(number)}
+        style: dict[str, Any] = {
+            "bar_format": "{l_bar}{bar}| {elapsed} gone, {remaining} left",
+            "smoothing": 0.01,
+        }
+        done = costs[states[0]["done"]]
+        with tqdm(total=costs[-1], initial=done, disable=None if progress else True, **style) as bar:
+            for stride in self._guarded(strides, states):
                 if saved.is_due():
-                    saved.write(_PIECE, state)
+                    saved.write(_PIECE, states[0])
                 bar.set_description(f"{stride.stage}, {stride.temperature:.0f} K", refresh=False)
-                bar.update(costs[number] - costs[number - 1])
-        saved.write(_PIECE, state)
-        return Atoms(self._gas.numbers, state["positions"], cell=[float(state["width"])] * 3, pbc=True)
+                bar.update(costs[states[-1]["done"]] - bar.n)
+        last = states[-1]
+        saved.write(_PIECE, last)
+        return Atoms(self._gas.numbers, last["positions"], cell=[float(last["width"])] * 3, pbc=True)
 
-    def _start(self, state: dict[str, Any], stride: Stride, number: int) -> Any:
+    def _guarded(self, strides: list[Stride], states: deque[dict[str, Any]]) -> Iterator[Stride]:
+        """Long steps blow up once in a while. The run then goes back a little, and on with shorter ones."""
+        for shortening in _SHORTENINGS:
+            try:
+                yield from self._advanced(strides, states, shortening)
+                return
+            except FloatingPointError:
+                while len(states) > 1:
+                    states.pop()
+        raise ValueError("the film's dynamics blow up even with short steps: the force field fails for it")
+
+    def _advanced(
+        self, strides: list[Stride], states: deque[dict[str, Any]], shortening: float
+    ) -> Iterator[Stride]:
+        """Each stride, once its state has joined the `states`."""
+        context, is_soft = None, None
+        done = int(states[-1]["done"])
+        for number, stride in enumerate(strides[done:], done + 1):
+            if stride.is_soft != is_soft:
+                context, is_soft = self._start(states[-1], stride, number, shortening), stride.is_soft
+            _advance(context, stride)
+            states.append(_state_of(context) | {"done": number})
+            yield stride
+
+    def _start(self, state: dict[str, Any], stride: Stride, number: int, shortening: float) -> Any:
         seeds = np.random.default_rng([self._seed, number]).integers(1, 2**31, 3).tolist()
         system = _soft_system(self._gas) if stride.is_soft else make_system(with_heavy_hydrogens(self._gas))
         barostat = openmm.MonteCarloBarostat(1.0, stride.temperature, _STEPS_PER_STRIDE)
         barostat.setRandomNumberSeed(seeds[0])
         system.addForce(barostat)
-        step = _LONG_STEP if stride.is_soft else TIME_STEP
+        step = shortening * (_LONG_STEP if stride.is_soft else TIME_STEP)
         integrator = openmm.LangevinMiddleIntegrator(stride.temperature, _FRICTION, step / 1000)
         integrator.setRandomNumberSeed(seeds[1])
         context = new_context(system, integrator, *self._hardware)
@@ -124,7 +150,8 @@ def _soft_system(film: Atoms) -> Any:
         if isinstance(force, openmm.HarmonicBondForce):
             for bond in range(force.getNumBonds()):
                 i, j, length, stiffness = force.getBondParameters(bond)
-                force.setBondParameters(bond, i, j, length, min(plain(stiffness), _STIFFEST))
+                limit = _STIFFEST_TO_HYDROGEN if 1 in film.numbers[[i, j]] else _STIFFEST
+                force.setBondParameters(bond, i, j, length, min(plain(stiffness), limit))
         elif isinstance(force, openmm.NonbondedForce):
             force.setUseSwitchingFunction(False)
             force.setCutoffDistance(_SHORT_CUTOFF / NM)
@@ -138,7 +165,7 @@ def _cool_stretches(context: Any, temperature: float, seed: int) -> None:
     context.setVelocitiesToTemperature(temperature, seed)
     integrator.setStepSize(step / 3)
     integrator.setFriction(100)
-    integrator.step(2 * _STEPS_PER_STRIDE)
+    _step(context, 2 * _STEPS_PER_STRIDE)
     integrator.setStepSize(step)
     integrator.setFriction(_FRICTION)
 
@@ -153,7 +180,20 @@ def _advance(context: Any, stride: Stride) -> None:
         # All atoms move with the box, so that no contact closes at once. The bonds spring back.
         state = _state_of(context)
         _place(context, state["positions"] * stride.width / state["width"], stride.width)
-    context.getIntegrator().step(_STEPS_PER_STRIDE)
+    _step(context, _STEPS_PER_STRIDE)
+
+
+def _step(context: Any, count: int) -> None:
+    """On a CPU OpenMM raises an error for a blow-up, and on a GPU it may go on without one."""
+    try:
+        context.getIntegrator().step(count)
+    except openmm.OpenMMException as error:
+        if "NaN" not in str(error):
+            raise ValueError(f"the film's dynamics failed: {error}") from error
+        raise FloatingPointError from error
+    speeds = plain(context.getState(getVelocities=True).getVelocities(asNumpy=True))
+    if not abs(speeds).max() < _FASTEST:
+        raise FloatingPointError
 
 
 def _place(context: Any, positions: np.ndarray, width: float) -> None:

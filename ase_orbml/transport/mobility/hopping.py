@@ -36,7 +36,7 @@ def marcus_mobility(
 
     Args:
         hamiltonians: one periodic frame, or consecutive ones. A unit cell is enough.
-        reorganization_energy: the inner λ of a hop, in eV; or one for each molecule, of which a hop takes the mean.
+        reorganization_energy: the inner λ of a hop in eV, or one for each molecule. A hop takes the mean.
         temperature: in K.
         outer_reorganization_energy: that of the surroundings, in eV, which adds to it.
         field: in V/cm. `along` then gives the drift in such a field along that direction, and `mean` its mean

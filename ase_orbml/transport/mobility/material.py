@@ -170,7 +170,7 @@ def _shaken_film(material: Material, frame: Atoms, bridged: BridgedBuilder, how:
     def draw(temperature: float) -> Sample:
         return _given_samples(run.frames(how.checkpoint, how.progress), bridged, how)(temperature)
 
-    source = f"force-field dynamics of {len(material.species)} molecules at {how.temperature:g} K"
+    source = f"force-field dynamics of the film at {how.temperature:g} K"
     return replace(material, draw=draw, source=source)
 
 

@@ -105,7 +105,8 @@ class Theories:
     def free_shares(self) -> np.ndarray:
         """(species,) how much of a free molecule's λ can still relax in a film.
 
-        A twist that the neighbours hold is frozen disorder, whose variance over kT the λ has lost.
+        A twist that the neighbours hold is frozen disorder, whose variance over kT the λ has lost. Strain
+        also shifts levels through modes that never relaxed, so the λ of a caged molecule is the least.
         """
         stretch, material = self.longest[0], self.material
         if len(stretch) < 2:
@@ -116,7 +117,8 @@ class Theories:
         early, late = (half - group_means(material.species, half) for half in halves)
         variances = np.bincount(material.species, early * late) / np.bincount(material.species)
         caged = np.array([own.total for own in material.spectra])
-        return caged / (caged + variances.clip(0) / (units.kB * self.temperature))
+        shares = caged / (caged + variances.clip(0) / (units.kB * self.temperature))
+        return np.minimum(np.maximum(shares, caged / self.inner), 1)
 
     def of_the_cell(self, theory: str) -> Mobility:
         """A lone carrier's hopping in a film's own cell."""

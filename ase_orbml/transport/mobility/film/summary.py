@@ -19,7 +19,7 @@ class Film:
     """An amorphous film, extended to the bulk. Energies are in eV.
 
     Attributes:
-        formulas, counts: (species,) and their molecules in the given cell.
+        formulas, counts: (species,) and their molecules, or cut chromophores, in the given cell.
         density: in g/cm³, or None if the frame is open or has no atoms.
         disorders: (species,) the standard deviation of the carrier's frozen energies in the bulk.
         correlation: of those energies, between neighbours.
@@ -59,7 +59,7 @@ class Film:
     def facts(self) -> dict[str, str]:
         """In words, by heading."""
         packed = f" at {self.density:.2f} g/cm³" if self.density else ""
-        facts = {"film": f"{self.counts.sum()} molecules{packed}, extended to {self.lattice:,}"}
+        facts = {"film": f"{self.counts.sum()} sites{packed}, extended to {self.lattice:,}"}
         if self.levels:
             facts["ionisation energy"] = f"{self.ionization_energy:.2f} eV, as the onset of photoemission"
             facts["electron affinity"] = f"{self.electron_affinity:.2f} eV, as that of inverse photoemission"
