@@ -30,3 +30,15 @@ def dask_cluster():
     options = dict(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
     with distributed.LocalCluster(**options, memory_limit=0) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def short_runs(monkeypatch):
+    monkeypatch.setattr("ase_orbml.md.thermal.WARMING_FRAMES", 8)
+    monkeypatch.setattr("ase_orbml.md.thermal.FILM_FRAMES", 6)
+
+
+@pytest.fixture
+def small_lattices(monkeypatch):
+    monkeypatch.setattr("ase_orbml.transport.mobility.film.bulk.MOLECULES", 8000)
+    monkeypatch.setattr("ase_orbml.transport.mobility.film.bulk.FEWER_MOLECULES", 1000)

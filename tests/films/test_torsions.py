@@ -31,7 +31,8 @@ def test_linkages_that_were_left_out_follow_dft():
 def test_the_order_of_the_atoms_does_not_matter(rng):
     molecule = from_smiles("Cc1ccsc1-c1ncccc1N(c1ccccc1)c1cccc2ccccc12")
     energies = [
-        ForceField("Reference").get_potential_energy(own) for own in (molecule, shuffled(molecule, rng))
+        ForceField(platform="Reference").get_potential_energy(own)
+        for own in (molecule, shuffled(molecule, rng))
     ]
     assert energies[0] == pytest.approx(energies[1], abs=1e-4)
 

@@ -134,7 +134,7 @@ def _beyond(atoms, first):
     return np.flatnonzero(atoms.get_all_distances()[:, heavy].argmin(1) >= first)
 
 
-def test_a_static_film_is_used_as_it_is_with_its_error_bars_and_a_scan():
+def test_a_static_film_is_used_as_it_is_with_its_error_bars_and_a_scan(small_lattices):
     result = charge_mobility(naphthalene_melt(40), static=True, fields=[0, 1e6], temperatures=[300, 400])
     assert (result.frames, result.is_crystal, result.outer_reorganization_energy) == (1, False, 0)
     assert 0.08 < result.frozen_disorder < 0.25 and result.relative_error > 0.3

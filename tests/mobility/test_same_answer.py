@@ -59,7 +59,7 @@ def test_a_supercell_rounded_as_in_a_gro_file_gives_what_its_cell_gives(small_sa
     assert abs(supercell.pairs["vector (a b c)"][0]).tolist() == [0, 0.25, 0]
 
 
-def test_disorder_of_place_or_of_orientation_makes_a_film_unless_one_says_otherwise(rng):
+def test_disorder_of_place_or_of_orientation_makes_a_film_unless_one_says_otherwise(small_lattices, rng):
     supercell = naphthalene_crystal().repeat((3, 3, 2))
     turned = supercell.copy()
     for molecule in turned.positions.reshape(-1, 18, 3):
@@ -167,7 +167,7 @@ def test_a_cell_too_large_to_diagonalise_is_not_patched(monkeypatch, rng):
     with pytest.raises(ValueError, match="takes up to 7 sites, not 8"):
         strong(theory="localization")
     result = strong()
-    assert list(result.theories) == ["Marcus hopping"] and not result.holds
+    assert list(result.theories) == ["golden-rule hopping"] and not result.holds
     assert "cannot be run: polaron Kubo theory takes up to 7 sites" in " ".join(result.reasons)
 
 

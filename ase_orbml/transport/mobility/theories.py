@@ -6,12 +6,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from ase import units
 
-from ase_orbml.hamiltonian.series import group_means, site_kinds
+from ase_orbml.hamiltonian.series import site_kinds
 from ase_orbml.transport.mobility.disorder import Disorder, Sample, Snapshot, split
 from ase_orbml.transport.mobility.film.bulk import Bulk
-from ase_orbml.transport.mobility.film.landscape import Landscape
+from ase_orbml.transport.mobility.film.frozen import caged_reorganization, frozen_landscape
 from ase_orbml.transport.mobility.film.levels import gas_shifts
 from ase_orbml.transport.mobility.hopping import STRONGEST_COUPLING, from_networks
 from ase_orbml.transport.mobility.kubo import BLOCKS, KUBO, VARIED, Block, Kubo
@@ -35,8 +34,6 @@ from ase_orbml.transport.vibronic.response import amplified
 # fs. ħ / τ is 5 meV, a typical intermolecular vibration.
 USUAL_FLUCTUATION_TIME = 132.0
 _BLOCKS = 4
-# Stretches of a trajectory whose disorder is averaged.
-_MOST_LANDSCAPES = 16
 # Frames that make a patchwork. Fewer would repeat too often in it.
 _FEWEST_PATCHES = 8
 
@@ -99,26 +96,20 @@ class Theories:
             h = disorder.mean
             film = replace(h, site_energies=h.site_energies - free_energies(h, self.temperature)[h.molecule])
             conditions = disorder.outer, self.carrier_density, self.seed
-            self._bulks[theory] = Bulk(film, self._landscape, self._law(theory), *conditions)
+            species, shifts = self.material.species, self._species_shifts
+            landscape = frozen_landscape(self.disorders, species, shifts, self.temperature)
+            self._bulks[theory] = Bulk(film, landscape, self._law(theory), *conditions)
         return self._bulks[theory]
 
-    def free_shares(self) -> np.ndarray:
-        """(species,) how much of a free molecule's λ can still relax in a film.
-
-        A twist that the neighbours hold is frozen disorder, whose variance over kT the λ has lost. Strain
-        also shifts levels through modes that never relaxed, so the λ of a caged molecule is the least.
-        """
+    def caged(self, is_free: Sequence[bool]) -> "Theories":
+        """With a film's λ for those species whose λ `is_free`, as a prediction for the gas phase is."""
         stretch, material = self.longest[0], self.material
-        if len(stretch) < 2:
-            return np.ones(len(material.formulas))
-        firsts = np.unique(stretch[0].hamiltonian.molecule, return_index=True)[1]
-        levels = np.array([(own.hamiltonian.site_energies - own.shift)[firsts] for own in stretch])
-        halves = (half.mean(0) for half in np.array_split(levels, 2))
-        early, late = (half - group_means(material.species, half) for half in halves)
-        variances = np.bincount(material.species, early * late) / np.bincount(material.species)
-        caged = np.array([own.total for own in material.spectra])
-        shares = caged / (caged + variances.clip(0) / (units.kB * self.temperature))
-        return np.minimum(np.maximum(shares, caged / self.inner), 1)
+        if len(stretch) < 2 or not any(is_free) or material.options.vibrations:
+            return self
+        on_springs = np.array([own.total for own in material.spectra])
+        inner = np.array(self.inner)
+        left = caged_reorganization(stretch, material.species, inner, on_springs, self.temperature)
+        return replace(self, inner=np.where(is_free, left, inner).tolist())
 
     def of_the_cell(self, theory: str) -> Mobility:
         """A lone carrier's hopping in a film's own cell."""
@@ -214,16 +205,6 @@ class Theories:
     @cached_property
     def _bulks(self) -> dict[str, Bulk]:
         return {}
-
-    @cached_property
-    def _landscape(self) -> Landscape:
-        species = self.material.species
-        longest = sorted(self.disorders, key=lambda own: -own.frames)[:_MOST_LANDSCAPES]
-        # A short stretch holds more of the fast disorder.
-        frames = [own.mean for own in longest if 2 * own.frames > longest[0].frames]
-        shifts = self._species_shifts[species]
-        energies = (free_energies(h, self.temperature) + shifts for h in frames)
-        return Landscape.mean([Landscape.of(h, own, species) for h, own in zip(frames, energies)])
 
     @cached_property
     def _species_shifts(self) -> np.ndarray:

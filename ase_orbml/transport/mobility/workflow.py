@@ -152,10 +152,9 @@ def charge_mobility(
     filling = TIME_OF_FLIGHT if carrier_density is None else carrier_density
     given = outer_reorganization_energy, fluctuation_time, how.seed, filling
     theories = Theories(matter, sample, temperature, inner.energies, *given)
-    if matter.is_film and any(inner.errors) and not matter.options.vibrations:
-        # Only a predicted λ has an error. One that was given is the film's already.
-        shares = np.where(inner.errors, theories.free_shares(), 1)
-        theories = replace(theories, inner=(shares * inner.energies).tolist())
+    if matter.is_film:
+        # Only a predicted λ has an error.
+        theories = theories.caged([error > 0 for error in inner.errors])
     needed = _hopping_theory(theories) if carrier_density else None
     mobility, remarks = _run(theories, THEORIES[theory] if theory else needed)
     because = [why(mobility)] * (holds(mobility) and DISCONNECTED not in mobility.notes)
