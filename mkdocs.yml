@@ -1,6 +1,7 @@
 site_name: ase_orbml
 strict: true
 theme: readthedocs
+exclude_docs: "*.py"
 validation:
   omitted_files: warn
   anchors: warn

@@ -67,6 +67,14 @@ def inner_potential(medium: Medium, frame: Atoms) -> float:
     return float(-2 * np.pi / 3 * COULOMB * moment / frame.get_volume())
 
 
+def dipole_density(medium: Medium, frame: Atoms) -> float:
+    """The sum of the molecules' squared dipoles over a periodic frame's volume, in e²/Å."""
+    whole = medium.whole(frame.positions, reduced_lattice(frame.cell.array, frame.pbc))
+    arms = (whole[atoms] - whole[atoms].mean(1, keepdims=True) for atoms in medium.pieces)
+    dipoles = (np.einsum("mn,mnx->mx", medium.charges[atoms], own) for atoms, own in zip(medium.pieces, arms))
+    return float(sum(np.square(own).sum() for own in dipoles) / frame.get_volume())
+
+
 def unit_potentials(positions: np.ndarray, points: np.ndarray) -> np.ndarray:
     """(points, atoms) the volts of a unit charge on each atom."""
     distances = cdist(points, positions)

@@ -10,12 +10,14 @@ from scipy.fft import fftfreq, fftn, ifftn
 
 from ase_orbml.transport import marcus_mobility
 from ase_orbml.transport.mobility.film.bulk import Bulk
-from ase_orbml.transport.mobility.film.landscape import Landscape
+from ase_orbml.transport.mobility.film.landscape import Landscape, dipolar_covariance
 from ase_orbml.transport.mobility.patchwork import patchwork
 from ase_orbml.transport.mobility.rates import GOLDEN_RULE, MARCUS, RateLaw
 from ase_orbml.transport.vibronic.spectrum import Spectrum
 
 SPACING, KT = 10.0, 300 * units.kB
+# eV² Å: the covariance of `dipolar_energies` times the distance.
+DIPOLAR = 0.12**2 * SPACING / (4 * np.pi)
 
 
 def cubic(side, couplings=(0.005,) * 3):
@@ -31,10 +33,10 @@ def dipolar_energies(side, rng):
     return 0.12 * ifftn((1j * np.sin(waves) * dipoles).sum(0) / squares).real.ravel()
 
 
-def bulk_of(h, energies, species=None, density=0.0):
+def bulk_of(h, energies, species=None, density=0.0, dipolar=0.0):
     species = np.zeros(len(energies), int) if species is None else species
     law = RateLaw(MARCUS, np.full(species.max() + 1, 0.2), species)
-    return Bulk(h, Landscape.of(h, energies, species), law, 0.0, density, 0)
+    return Bulk(h, Landscape.of(h, energies, species, dipolar), law, 0.0, density, 0)
 
 
 def direct(h, energies):
@@ -47,12 +49,18 @@ def test_small_films_give_the_mobility_of_one_a_hundred_times_larger(kind, small
         return dipolar_energies(side, rng) if kind == "dipolar" else 0.06 * rng.standard_normal(side**3)
 
     large = energies(32)
-    bulks = [bulk_of(cubic(6), energies(6)) for _ in range(12)]
+    bulks = [bulk_of(cubic(6), energies(6), dipolar=DIPOLAR * (kind == "dipolar")) for _ in range(12)]
     logs = np.log([own.mobility(300).mean for own in bulks]) - np.log(direct(cubic(32), large))
     assert abs(logs.mean()) < 0.3
     assert np.mean([own.deviations for own in bulks]) == pytest.approx(large.std(), rel=0.05)
     assert (np.mean([own.landscape.correlation for own in bulks]) > 0.2) == (kind == "dipolar")
     assert 0.5 < logs.std(ddof=1) / np.mean([own.statistical_error(300)[0] for own in bulks]) < 1.7
+
+
+def test_weak_dipoles_are_random_and_strong_ones_screen_each_other():
+    coulomb = units.Hartree * units.Bohr
+    assert dipolar_covariance(1e-7, 1.0) == pytest.approx(4 * np.pi / 3 * coulomb**2 * 1e-7, rel=1e-3)
+    assert dipolar_covariance(10.0, 3.0) == pytest.approx(600 * units.kB * coulomb / 3, rel=1e-3)
 
 
 def test_sites_too_deep_for_any_lattice_still_slow_the_carrier(small_lattices, rng):
@@ -72,7 +80,7 @@ def test_carriers_fill_the_traps_and_block_each_other(small_lattices, rng):
 
 
 def test_heat_and_a_field_help_and_a_weak_field_does_nothing(small_lattices, rng):
-    bulk = bulk_of(cubic(6), dipolar_energies(6, rng) * 1.5)
+    bulk = bulk_of(cubic(6), 1.5 * dipolar_energies(6, rng), dipolar=1.5**2 * DIPOLAR)
     still, weak, strong = (bulk.mobility(300, field).mean for field in (0, 1e3, 5e5))
     assert weak == pytest.approx(still, rel=0.02) and min(strong, bulk.mobility(350).mean) > 1.5 * still
 

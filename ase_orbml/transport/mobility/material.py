@@ -11,7 +11,9 @@ import numpy as np
 from ase import Atoms
 from tqdm import tqdm
 
+from ase_orbml.environment.electrostatics import ELECTROSTATICS, Electrostatics
 from ase_orbml.environment.embedded import EmbeddedBuilder
+from ase_orbml.environment.potential import dipole_density
 from ase_orbml.hamiltonian.options import HamiltonianOptions, names_atoms
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.hamiltonian.sites import close_levels
@@ -25,6 +27,7 @@ from ase_orbml.structure.periodic import connect
 from ase_orbml.structure.topology import Species
 from ase_orbml.structure.voids import empty_slabs
 from ase_orbml.transport.mobility.disorder import Sample, Snapshot
+from ase_orbml.transport.mobility.film.landscape import dipolar_covariance
 from ase_orbml.transport.mobility.film.levels import Levels, film_levels
 from ase_orbml.transport.mobility.tensor import check_periodic
 from ase_orbml.transport.order import is_crystal, opened, primitive_cell, vacuum_axes
@@ -69,6 +72,7 @@ class Material:
             Any other material has the same snapshots at every temperature.
         notes: on how the frames were taken.
         density: of the first frame in g/cm³, if it has one.
+        dipolar: a film's `dipolar_covariance`.
         levels: gives a film's for each carrier, if it has any.
     """
 
@@ -88,6 +92,7 @@ class Material:
     resting: Hamiltonian | None = None
     notes: list[str] = field(default_factory=list)
     density: float | None = None
+    dipolar: float = 0.0
     levels: Callable[[], dict[str, Levels]] = dict
 
     @property
@@ -141,10 +146,16 @@ def from_frames(frames: Iterable[Atoms], make_builder: MakeBuilder, how: Treatme
     if alone and crystalline and not how.static and not names_atoms(builder.options):
         return _shaken(material, first, make_builder, how)
     if is_film and first.pbc.all():
-        material = replace(material, density=density(first))
+        material = replace(material, density=density(first), dipolar=_dipolar(first, builder))
     if is_film and first.pbc.all() and builder.options.polarization == "induced":
         material = replace(material, levels=partial(_levels, first, builder, material, make_builder))
     return _shaken_film(material, first, bridged, how) if is_film and alone and not how.static else material
+
+
+def _dipolar(frame: Atoms, builder: EmbeddedBuilder) -> float:
+    if not isinstance(frozen := builder.terms.get(ELECTROSTATICS), Electrostatics):
+        return 0.0
+    return dipolar_covariance(dipole_density(frozen.medium, frame), builder.dielectric or 1)
 
 
 def _levels(

@@ -97,7 +97,9 @@ class Theories:
             film = replace(h, site_energies=h.site_energies - free_energies(h, self.temperature)[h.molecule])
             conditions = disorder.outer, self.carrier_density, self.seed
             species, shifts = self.material.species, self._species_shifts
-            landscape = frozen_landscape(self.disorders, species, shifts, self.temperature)
+            landscape = frozen_landscape(
+                self.disorders, species, shifts, self.material.dipolar, self.temperature
+            )
             self._bulks[theory] = Bulk(film, landscape, self._law(theory), *conditions)
         return self._bulks[theory]
 

@@ -76,7 +76,8 @@ class Bulk:
         landscape = self.landscape
         presence = self.presence(temperature)
         count = 1 / (presence @ (1 / np.maximum(landscape.counts - 1, 1))) / landscape.redundancy
-        of_disorder = self.disorder_slope(temperature) / np.sqrt(2 * count)
+        # What the bulk adds to the cell's variance is not sampled.
+        of_disorder = self.disorder_slope(temperature) / (self.lattice.width**2 * np.sqrt(2 * count))
         of_means = [self._change(temperature, landscape=own) for own in self._with_other_means(presence)]
         # How far the axes differ by chance tells how well the film samples its couplings.
         values = np.linalg.eigvalsh(self._solved(self.lattice, temperature).tensor)

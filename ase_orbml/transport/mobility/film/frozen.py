@@ -15,14 +15,14 @@ _MOST_STRETCHES = 16
 
 
 def frozen_landscape(
-    disorders: Sequence[Disorder], species: np.ndarray, shifts: np.ndarray, temperature: float
+    disorders: Sequence[Disorder], species: np.ndarray, shifts: np.ndarray, dipolar: float, temperature: float
 ) -> Landscape:
-    """species: (molecules,). shifts: (species,) in eV, added to their energies."""
+    """species: (molecules,). shifts: (species,) added to their energies. dipolar: as in `Landscape.of`."""
     longest = sorted(disorders, key=lambda own: -own.frames)[:_MOST_STRETCHES]
     # A short stretch holds more of the fast disorder.
     frames = [own.mean for own in longest if 2 * own.frames > longest[0].frames]
     return Landscape.mean(
-        [Landscape.of(h, free_energies(h, temperature) + shifts[species], species) for h in frames]
+        [Landscape.of(h, free_energies(h, temperature) + shifts[species], species, dipolar) for h in frames]
     )
 
 

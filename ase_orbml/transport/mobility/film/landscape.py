@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from ase import units
 from scipy.fft import fftfreq, fftn, ifftn
-from scipy.optimize import nnls
 
+from ase_orbml.environment.ewald import COULOMB
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.md.force_field import closed_cell
 
@@ -15,6 +16,8 @@ _SPREAD, _STEP = 0.5, 0.4
 # A species' variance is drawn towards that of all, as if it had this many more molecules with that one.
 _PRIOR = 5
 _MOST_PAIRS = 1_000_000
+# K, at which a simulated melt's dipoles freeze. The result depends little on it.
+_FREEZING = 600.0
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,8 @@ class Landscape:
     redundancy: float
 
     @classmethod
-    def of(cls, h: Hamiltonian, energies: np.ndarray, species: np.ndarray) -> "Landscape":
-        """energies, species: (molecules,) of `h`."""
+    def of(cls, h: Hamiltonian, energies: np.ndarray, species: np.ndarray, dipolar: float) -> "Landscape":
+        """energies, species: (molecules,) of `h`. dipolar: from `dipolar_covariance`."""
         counts = np.bincount(species)
         means = np.bincount(species, energies) / counts
         excess = energies - means[species]
@@ -59,10 +62,13 @@ class Landscape:
         shapes = covariances[:, *apart.T]
         floors = shapes.mean(1)
         products = (scores[origins, None] * scores)[others]
-        sizes = nnls((shapes - floors[:, None]).T, products - products.mean())[0]
+        short, long = shapes - floors[:, None]
+        of_dipoles = 4 * np.pi * _SPREAD**2 * dipolar / (spacing * pooled + 1e-24)
+        of_neighbours = max(short @ (products - of_dipoles * long) / (short @ short), 0)
+        sizes = np.array([of_neighbours, of_dipoles])
         shares = sizes * (covariances[:, 0, 0, 0] - floors)
         sizes /= max(shares.sum(), 1)
-        fitted = sizes @ (shapes - floors[:, None])
+        fitted = sizes @ (short, long)
         vectors = ((apart / grid.shape + 0.5) % 1 - 0.5) @ grid.cell
         distances = np.linalg.norm(vectors, axis=1)
         near = distances <= max(1.2 * spacing, distances.min())
@@ -86,6 +92,19 @@ class Landscape:
         deviation = np.sqrt(self.parts[0] + spectrum.mean())
         # The luck of one lattice is not the film's.
         return (drawn - drawn.mean()) * deviation / drawn.std(), float(deviation)
+
+
+def dipolar_covariance(dipole_density: float, dielectric: float) -> float:
+    """A in eV² Å, where A / r is the covariance of far sites' energies in a frozen polar liquid.
+
+    A small cell has too few long waves to measure it, so Onsager's static dielectric constant gives it.
+
+    dipole_density: the molecules' squared dipoles per volume, in e²/Å. dielectric: the optical constant.
+    """
+    thermal = units.kB * _FREEZING
+    middle = dielectric + 4 * np.pi * COULOMB * dipole_density * (dielectric + 2) ** 2 / (9 * thermal)
+    static = (middle + np.sqrt(middle**2 + 8 * dielectric**2)) / 4
+    return float(max(thermal * COULOMB * (1 / dielectric - 1 / static), 0))
 
 
 class _Grid:
