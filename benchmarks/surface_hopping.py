@@ -160,7 +160,7 @@ def speed(steps=60):
         return 1e3 * (time.process_time() - start) / steps, 1e3 * np.array(levels), 1e3 * np.array(totals)
 
     plain = run()[0]
-    held, fresh = run(electrostatics_interval=None), run(electrostatics_interval=0)
+    held, fresh = run(electrostatics_interval=5), run(electrostatics_interval=0)
     print(f"ms of processor time: the force field {plain:.0f}, and the carrier adds {held[0] - plain:.0f}")
     print(f"with fresh surroundings at every step it adds {fresh[0] - plain:.0f}")
     error = (held[1] - fresh[1]).std(1).mean()

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 # The options that name what a command writes. Every other file is an input, which no output may replace.
-OUTPUTS = ("output", "plot", "report", "animation")
+OUTPUTS = ("output", "plot", "report", "animation", "cube")
 # An option names a file if it has `type=Path`, or one of these.
 FILE_METAVARS = ("FILE", "MODEL")
 

@@ -15,14 +15,11 @@ from ase_orbml.md.force_field import ForceField
 from ase_orbml.tables import Table
 from ase_orbml.transport.dynamics.binding import Binding, apply_bindings, check_matched, find_bindings
 from ase_orbml.transport.dynamics.integrator import keeps_no_momenta
-from ase_orbml.transport.dynamics.region import is_small
 from ase_orbml.transport.dynamics.run import ChargeDynamics, EhrenfestCalculator
 from ase_orbml.transport.dynamics.surfaces import HoppingCarrier
 from ase_orbml.transport.dynamics.surroundings import Surroundings, has_electrostatics, holding
 from ase_orbml.transport.mobility.tensor import check_range, check_reorganization
 
-# fs. The surroundings move with whole molecules, in periods of hundreds of fs.
-ELECTROSTATICS_INTERVAL = 5.0
 _HELD = "surroundings."
 
 
@@ -43,7 +40,7 @@ class SurfaceHopping(ChargeDynamics):
             the builder as it is. None is "predicted" with a `ForceField`, and "implied" with any other.
         interval: steps between the entries of `history`.
         electrostatics_interval: fs between the sums of the surroundings' charges, whose energies and forces
-            are held meanwhile. 0 sums them at every step. None is 5 for over 64 sites, and else 0.
+            are held meanwhile. 0 sums them at every step.
 
     Attributes:
         carrier: the present `HoppingCarrier`.
@@ -77,10 +74,10 @@ class SurfaceHopping(ChargeDynamics):
         start: Any = "thermal",
         reorganization_energy: str | float | Mapping[str, float] | None = None,
         interval: int = 10,
-        electrostatics_interval: float | None = None,
+        electrostatics_interval: float = 0.0,
     ) -> None:
         check_range("temperature", temperature, 1, 5000, "K")
-        check_range("electrostatics interval", electrostatics_interval or 0, 0, 20, "fs")
+        check_range("electrostatics interval", electrostatics_interval, 0, 20, "fs")
         force_field = getattr(getattr(md, "atoms", None), "calc", None)
         if isinstance(md, MolecularDynamics) and force_field is None:
             raise ValueError("surface hopping needs a force field: set atoms.calc first")
@@ -104,8 +101,7 @@ class SurfaceHopping(ChargeDynamics):
             check_matched(self._bindings)
             apply_bindings(self._bindings, builder)
         super().__init__(md, builder, start=start, ehrenfest=True, interval=interval)
-        usual = 0.0 if is_small(self.carrier.hamiltonian) else ELECTROSTATICS_INTERVAL
-        self.electrostatics_interval = usual if electrostatics_interval is None else electrostatics_interval
+        self.electrostatics_interval = electrostatics_interval
         self._renew_surroundings()
 
     def reorganization(self) -> Table:
