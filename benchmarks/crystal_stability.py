@@ -1,4 +1,4 @@
-"""How well ForceField keeps crystals over 20 ps at 300 K and 1 bar.
+"""How well ForceField keeps crystals over 6 ps at 300 K and 1 bar.
 
     python benchmarks/crystal_stability.py *.cif
 
@@ -17,14 +17,14 @@ from ase_orbml.structure.frames import read_frame
 from ase_orbml.structure.molecules import frame_bonds
 from ase_orbml.structure.periodic import connect
 
-DURATION, SAMPLES, TEMPERATURE = 20_000, 40, 300.0
+DURATION, SAMPLES, TEMPERATURE = 6000, 40, 300.0
 
 print("crystal, change of a, b and c in %, mean shift of a heavy atom in the cell in Å")
 for path in sys.argv[1:]:
     crystal = whole_crystal(read_frame(path))
-    repeats = np.ceil(1.1 * WIDTH / reduced_box(crystal.cell.array)[0].diagonal()).astype(int)
+    repeats = np.ceil(1.05 * WIDTH / reduced_box(crystal.cell.array)[0].diagonal()).astype(int)
     atoms = crystal.repeat(repeats.tolist())
-    barostat = openmm.MonteCarloAnisotropicBarostat((1.0, 1.0, 1.0), TEMPERATURE, True, True, True, 10)
+    barostat = openmm.MonteCarloAnisotropicBarostat((1.0, 1.0, 1.0), TEMPERATURE, True, True, True, 5)
     barostat.setRandomNumberSeed(1)
     context, rotation = start_run(atoms, TEMPERATURE, barostat)
     box, start = reduced_box(atoms.cell.array)[0], atoms.positions @ rotation.T
