@@ -3,7 +3,7 @@
     python benchmarks/film_sizes.py [--smiles SMILES] [--count N] [--films N] [--temperature K]
 
 The default is polar, so that its disorder grows with the cell. Each film is frozen as it is, and its carrier
-is hot. The large cell then holds the sites that matter, and gives a mobility without any extrapolation.
+is hot, so that the large cell holds most of the sites that matter.
 """
 
 import argparse

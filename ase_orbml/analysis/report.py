@@ -186,7 +186,7 @@ def _levels(result: MobilityResult, ax: Any) -> None:
             )
             ax.axvline(-own.onsets[kind], color=f"C{kind}", linestyle=":")
     ax.set(xlabel="energy against the vacuum level (eV)", ylabel="states per molecule and eV", ylim=(0, None))
-    ax.legend(loc="upper center", frameon=False)
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
 
 
 def _bands(result: MobilityResult, ax: Any) -> None:

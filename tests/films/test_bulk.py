@@ -7,10 +7,12 @@ import pytest
 from ase import units
 from lattices import box
 from scipy.fft import fftfreq, fftn, ifftn
+from scipy.sparse import csr_matrix
 
 from ase_orbml.transport import marcus_mobility
 from ase_orbml.transport.mobility.film.bulk import Bulk
 from ase_orbml.transport.mobility.film.landscape import Landscape, dipolar_covariance
+from ase_orbml.transport.mobility.master import _steady_state
 from ase_orbml.transport.mobility.patchwork import patchwork
 from ase_orbml.transport.mobility.rates import GOLDEN_RULE, MARCUS, RateLaw
 from ase_orbml.transport.vibronic.spectrum import Spectrum
@@ -83,6 +85,13 @@ def test_heat_and_a_field_help_and_a_weak_field_does_nothing(small_lattices, rng
     bulk = bulk_of(cubic(6), 1.5 * dipolar_energies(6, rng), dipolar=1.5**2 * DIPOLAR)
     still, weak, strong = (bulk.mobility(300, field).mean for field in (0, 1e3, 5e5))
     assert weak == pytest.approx(still, rel=0.02) and min(strong, bulk.mobility(350).mean) > 1.5 * still
+
+
+def test_two_deep_neighbours_that_keep_a_carrier_have_a_steady_state():
+    rates = np.zeros((4, 4))
+    rates[[0, 1, 2, 3, 2, 1], [1, 0, 3, 2, 1, 2]] = 1, 1, 1, 1, 1e-3, 1e-20
+    populations = _steady_state(csr_matrix(rates), np.array([0.4, 0.4, 0.1, 0.1]))
+    assert populations == pytest.approx([0, 0, 0.5, 0.5], abs=1e-9)
 
 
 def test_a_dopant_traps_as_hoesterey_and_letson_say(small_lattices, rng):

@@ -19,6 +19,8 @@ from ase_orbml.transport.mobility.rates import Rates
 MOST_MOLECULES_IN_A_FIELD = 50_000
 # A link that is this much slower than the fastest at both its ends is lost in rounding.
 _NEGLIGIBLE = 1e-13
+# Of the hops out of any molecule. Two deep neighbours would else keep a carrier forever, up to rounding.
+_LEAK = 1e-15
 # Of the hops out of a molecule.
 _RARE = 0.01
 # Of a molecule's own flux.
@@ -161,7 +163,7 @@ def _steady_state(rates: csr_matrix, equilibrium: np.ndarray) -> np.ndarray:
     pinned[cluster[busiest_last]] = busiest_last
     free = np.ones(len(escapes))
     free[pinned] = 0
-    balance = (diags(np.ones(len(free))) - diags(free) @ branching).tocsr()
+    balance = (diags(1 + _LEAK * free) - diags(free) @ branching).tocsr()
     # Without its rare hops the matrix has far sparser factors, which nearly solve it.
     common = _inverse(balance.multiply(abs(balance) > _RARE))
     outflow, _ = gmres(balance, 1 - free, M=common, rtol=1e-13, restart=100, maxiter=3)

@@ -10,6 +10,8 @@ from ase_orbml.transport.mobility.film.levels import Levels
 
 # The relative standard error of the disorder: that of the size of the charges' potential.
 DISORDER_ERROR = 0.07
+# eV. Simulated polar films with more disorder than this have had far more than the measured ones.
+_WIDEST = 0.13
 # eV. A species that lies less far below the commonest one is no trap.
 _SHALLOW = 0.05
 
@@ -56,10 +58,19 @@ class Film:
         carriers = self.carrier_density
         return f"with {carriers:.3g} carriers per cm³" if carriers else "for a lone carrier"
 
+    @property
+    def is_too_rough(self) -> bool:
+        """Whether the commonest species' disorder is wider than that of measured films."""
+        return bool(self.disorders[self.counts.argmax()] > _WIDEST)
+
     def facts(self) -> dict[str, str]:
         """In words, by heading."""
         packed = f" at {self.density:.2f} g/cm³" if self.density else ""
         facts = {"film": f"{self.counts.sum()} sites{packed}, extended to {self.lattice:,}"}
+        if self.is_too_rough:
+            facts["caution"] = (
+                "so wide a disorder is mostly the fast quench's, and the mobility likely far too low"
+            )
         if self.levels:
             facts["ionisation energy"] = f"{self.ionization_energy:.2f} eV, as the onset of photoemission"
             facts["electron affinity"] = f"{self.electron_affinity:.2f} eV, as that of inverse photoemission"
