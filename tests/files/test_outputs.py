@@ -32,6 +32,8 @@ CLASHES = [
     "train joint KEEP -o KEEP",
     "train charges KEEP -o KEEP",
     "polaron KEEP -o KEEP",
+    "polaron KEEP --cube KEEP",
+    "film CCO KEEP --moles 1 1 -o KEEP",
     "evaluate orbital a.npz --model KEEP -o KEEP",
 ]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from ase import Atoms
 from ase.build import molecule
-from samples import NAPHTHALENE
+from samples import NAPHTHALENE, from_smiles
 
 from ase_orbml import OrbitalCalculator
 from ase_orbml.cli.main import main
@@ -16,7 +16,8 @@ from ase_orbml.environment.medium import Medium
 from ase_orbml.environment.potential import inner_potential, unit_potentials
 from ase_orbml.md import amorphous_film, naphthalene_crystal, naphthalene_melt
 from ase_orbml.structure.molecules import find_topology
-from ase_orbml.transport import charge_mobility
+from ase_orbml.transport import EmbeddedBuilder, charge_mobility
+from ase_orbml.transport.mobility.film.levels import has_levels
 
 BENZOQUINONE, PHENYLENEDIAMINE = "O=C1C=CC(=O)C=C1", "CN(C)c1ccc(cc1)N(C)C"
 
@@ -62,6 +63,13 @@ def test_a_film_that_cannot_be_moved_is_frozen_and_says_so(small_lattices):
     result = charge_mobility(film, electrostatics=False)
     assert result.frames == 1 and "cannot be moved: its cell is under" in " ".join(result.reasons)
     assert result.bulk_mobility > 0 and result.ionization_energy is None
+
+
+@pytest.mark.parametrize(("smiles", "expected"), [("c1ccsc1-c1cccs1", False), ("c1ccsc1Cc1cccs1", True)])
+def test_the_units_of_a_conjugated_chain_have_no_levels_of_their_own(smiles, expected):
+    frame = Atoms(from_smiles(smiles), cell=[14] * 3, pbc=True)
+    builder = EmbeddedBuilder(frame, cut="c1ccsc1", vibrations=False)
+    assert builder.n_sites == 2 and has_levels(frame, builder) == expected
 
 
 def test_a_carrier_density_needs_a_film_and_its_unit():

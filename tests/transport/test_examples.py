@@ -20,7 +20,12 @@ FIGURES = {
     "polaron": 1,
 }
 # The stored film takes minutes.
-QUICK_FILM = "smiles = 'c1ccc2ccccc2c1'\noptions = {'count': 48, 'cooling_time': 1.5}"
+QUICK_FILM = """
+from ase_orbml.md import thermal
+from ase_orbml.transport.mobility.film import bulk
+thermal.WARMING_FRAMES, thermal.FILM_FRAMES, bulk.MOLECULES, bulk.FEWER_MOLECULES = 8, 6, 2000, 500
+smiles, options = "c1ccc2ccccc2c1", {"count": 48, "cooling_time": 1.5}
+"""
 
 
 def outputs(notebook):

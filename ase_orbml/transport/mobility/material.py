@@ -28,7 +28,7 @@ from ase_orbml.structure.topology import Species
 from ase_orbml.structure.voids import empty_slabs
 from ase_orbml.transport.mobility.disorder import Sample, Snapshot
 from ase_orbml.transport.mobility.film.landscape import dipolar_covariance
-from ase_orbml.transport.mobility.film.levels import Levels, film_levels
+from ase_orbml.transport.mobility.film.levels import Levels, film_levels, has_levels
 from ase_orbml.transport.mobility.tensor import check_periodic
 from ase_orbml.transport.order import is_crystal, opened, primitive_cell, vacuum_axes
 from ase_orbml.transport.superexchange import BridgedBuilder
@@ -147,7 +147,7 @@ def from_frames(frames: Iterable[Atoms], make_builder: MakeBuilder, how: Treatme
         return _shaken(material, first, make_builder, how)
     if is_film and first.pbc.all():
         material = replace(material, density=density(first), dipolar=_dipolar(first, builder))
-    if is_film and first.pbc.all() and builder.options.polarization == "induced":
+    if is_film and has_levels(first, builder):
         material = replace(material, levels=partial(_levels, first, builder, material, make_builder))
     return _shaken_film(material, first, bridged, how) if is_film and alone and not how.static else material
 

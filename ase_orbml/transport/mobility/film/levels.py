@@ -16,6 +16,7 @@ from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.md.phonons import MoleculeTerms
 from ase_orbml.models.conjugation.graph import BondGraph
 from ase_orbml.models.conjugation.model import shipped_model
+from ase_orbml.structure.periodic import minimum_image, reduced_lattice
 from ase_orbml.structure.topology import Species
 from ase_orbml.transport.mobility.rates import CLASSICAL_SHARE, VIBRATION
 
@@ -23,6 +24,8 @@ from ase_orbml.transport.mobility.rates import CLASSICAL_SHARE, VIBRATION
 GAS_CORRECTION = 0.27
 # Å, below the surface, from which photoelectrons come.
 _DEPTH = 7.0
+# Å. Sites that an atom bridges are further apart.
+_LONGEST_BOND = 2.0
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,14 @@ def gas_shifts(
     vertical = table["ionization_energy"] + GAS_CORRECTION if is_hole else -table["electron_affinity"]
     relaxed = [_relaxed_level(own, options) for own in examples]
     return vertical - relaxed, table[f"{options.carrier}_reorganization"]
+
+
+def has_levels(frame: Atoms, builder: EmbeddedBuilder) -> bool:
+    """A conjugated chain that is cut into units has none: a unit's ionisation energy is not the chain's."""
+    ends = frame.positions[builder.topology.bonded_atoms]
+    links = minimum_image(ends[:, 1] - ends[:, 0], reduced_lattice(frame.cell.array, frame.pbc))
+    is_cut = (np.linalg.norm(links, axis=1) < _LONGEST_BOND).any()
+    return bool(frame.pbc.all() and builder.options.polarization == "induced" and not is_cut)
 
 
 def film_levels(frame: Atoms, builder: EmbeddedBuilder, h: Hamiltonian, examples: Sequence[Atoms]) -> Levels:

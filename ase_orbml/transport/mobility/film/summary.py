@@ -29,7 +29,7 @@ class Film:
         carrier_density: per cm³, or 0 for a lone carrier.
         lattice: the number of molecules on which the mobility was solved.
         levels: by carrier, each species' `peaks`, `widths`, `onsets` and trap `depths`. It is empty unless
-            the frame has atoms, induced dipoles and three periodic axes.
+            the frame has atoms, induced dipoles and three periodic axes, and no conjugated chain is cut.
     """
 
     formulas: list[str]
