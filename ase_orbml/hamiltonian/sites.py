@@ -34,8 +34,7 @@ def make_system(
             atoms=np.array(group.atoms, np.int64, order="C"),
             fixed_lengths=np.array(np.broadcast_to(group.fixed_lengths, group.atoms.shape), float, order="C"),
         )
-        sample = _copies(group, voters(len(group.atoms)))
-        copies = np.ascontiguousarray(whole_positions(sample, frame.positions, lattice))
+        copies = _voting_copies(group, frame, lattice)
         parts.append(Part(template, group, *choose_orbitals(template, copies, options.orbitals, label)))
     factor = np.float32(options.scale * parts[0].template.direction)
     through_bonds = options.bonded == "couple" and len(topology.bonded)
@@ -50,8 +49,7 @@ def close_levels(frame: Atoms, topology: Topology, options: HamiltonianOptions, 
     counts = []
     for group in topology.groups:
         template = model.template(group.species, options.carrier, group.species.formula)
-        sample = _copies(group, voters(len(group.atoms)))
-        copies = np.ascontiguousarray(whole_positions(sample, frame.positions, lattice))
+        copies = _voting_copies(group, frame, lattice)
         counts.append(median_high(survey_levels(template, copies, (window,))[1][:, 0].tolist()))
     return min(max(counts), MOST_ORBITALS)
 
@@ -60,6 +58,12 @@ def first_copies(frame: Atoms, topology: Topology) -> list[np.ndarray]:
     """For each species, the (n, 3) positions of its first molecule, made whole."""
     lattice = reduced_lattice(frame.cell.array, topology.pbc)
     return [whole_positions(_copies(own, slice(1)), frame.positions, lattice)[0] for own in topology.groups]
+
+
+def _voting_copies(group: Group, frame: Atoms, lattice: np.ndarray) -> np.ndarray:
+    """(copies, n, 3) the whole molecules that decide a species' levels."""
+    sample = _copies(group, voters(len(group.atoms)))
+    return np.ascontiguousarray(whole_positions(sample, frame.positions, lattice))
 
 
 def _copies(group: Group, some: slice) -> Group:

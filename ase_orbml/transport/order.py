@@ -12,6 +12,8 @@ from ase_orbml.structure.molecules import frame_bonds, whole_positions
 from ase_orbml.structure.periodic import cell_heights, close_pairs, connect, minimum_image, reduced_lattice
 from ase_orbml.structure.topology import Topology
 
+# Fewer molecules than this are no sample of a disordered material.
+FEWEST_IN_A_FILM = 25
 # A crystal's sites have no more kinds of surroundings than this.
 _MOST_SURROUNDINGS = 24
 # Å. Coordinates with two decimals, as in .gro and .xtc files, change two equal distances by up to 0.035.

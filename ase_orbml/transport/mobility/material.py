@@ -30,7 +30,7 @@ from ase_orbml.transport.mobility.disorder import Sample, Snapshot
 from ase_orbml.transport.mobility.film.landscape import dipolar_covariance
 from ase_orbml.transport.mobility.film.levels import Levels, film_levels, has_levels
 from ase_orbml.transport.mobility.tensor import check_periodic
-from ase_orbml.transport.order import is_crystal, opened, primitive_cell, vacuum_axes
+from ase_orbml.transport.order import FEWEST_IN_A_FILM, is_crystal, opened, primitive_cell, vacuum_axes
 from ase_orbml.transport.superexchange import BridgedBuilder
 from ase_orbml.transport.vibronic.modes import molecule_spectrum
 from ase_orbml.transport.vibronic.response import HarmonicCrystal, surroundings_shift
@@ -39,8 +39,6 @@ from ase_orbml.transport.vibronic.spectrum import Spectrum
 Draw = Callable[[float], Sample]
 MakeBuilder = Callable[..., EmbeddedBuilder]
 
-# Fewer molecules than this are no sample of a disordered material.
-_FEWEST_IN_A_FILM = 25
 # eV. A film's disorder is wide enough to bring a molecule's levels within this of its first into play.
 _CLOSE_LEVELS = 0.2
 
@@ -97,7 +95,7 @@ class Material:
 
     @property
     def is_film(self) -> bool:
-        return not self.is_crystal and len(self.species) >= _FEWEST_IN_A_FILM
+        return not self.is_crystal and len(self.species) >= FEWEST_IN_A_FILM
 
     def check_atoms(self, theory: str) -> None:
         if not self.packing:
@@ -122,7 +120,7 @@ def from_frames(frames: Iterable[Atoms], make_builder: MakeBuilder, how: Treatme
     builder = make_builder(first)
     alone = len(head) == 1
     crystalline = how.material == "crystal" if how.material else alone and is_crystal(first, builder.topology)
-    is_film = not crystalline and builder.topology.n_molecules >= _FEWEST_IN_A_FILM
+    is_film = not crystalline and builder.topology.n_molecules >= FEWEST_IN_A_FILM
     if is_film and builder.options.orbitals == "auto":
         count = close_levels(first, builder.topology, builder.options, _CLOSE_LEVELS)
         if count * builder.topology.n_molecules > builder.n_sites:

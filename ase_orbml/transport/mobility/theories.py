@@ -199,10 +199,11 @@ class Theories:
 
     def _law(self, theory: str) -> RateLaw:
         material = self.material
-        if theory == GOLDEN_RULE:
-            material.check_atoms(theory)
-        spectra = material.spectra if theory == GOLDEN_RULE else ()
-        return RateLaw(theory, np.array(self.inner), material.species, spectra)
+        law = RateLaw(theory, np.array(self.inner), material.species)
+        if theory != GOLDEN_RULE:
+            return law
+        material.check_atoms(theory)
+        return replace(law, spectra=material.spectra)
 
     @cached_property
     def _bulks(self) -> dict[str, Bulk]:

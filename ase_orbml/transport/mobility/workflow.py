@@ -174,9 +174,10 @@ def charge_mobility(
         return float(np.average([getattr(own, name) for own in theories.disorders], weights=weights))
 
     def of_carrier(errors: Sequence[float], width: float) -> float | None:
-        shares = species_shares(theories.longest[1].mean, matter.species, temperature)
         if is_bulk:
             shares = theories.bulk(mobility.theory).presence(temperature)
+        else:
+            shares = species_shares(theories.longest[1].mean, matter.species, temperature)
         return float(shares @ errors / width) if errors else None
 
     return MobilityResult(

@@ -10,7 +10,7 @@ from ase_orbml.hamiltonian.options import ENVIRONMENT, HamiltonianOptions, names
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.md.force_field import repeats_needed
 from ase_orbml.structure.periodic import cell_heights
-from ase_orbml.transport.order import is_crystal
+from ase_orbml.transport.order import FEWEST_IN_A_FILM, is_crystal
 from ase_orbml.transport.reorganization import predicted_reorganization
 
 MOST_ATOMS = 500_000
@@ -21,8 +21,6 @@ _COHERENCE_LENGTHS = 5.5
 _FEWEST_HOPS = 2.9
 # Å. Along an axis of a shorter coherence length, states do not mix.
 _UNCOUPLED = 1.0
-# A cell of fewer molecules is a lattice, even if they are a lone stack or do not touch.
-_FEWEST_IN_A_FILM = 25
 
 
 def choose_cell(
@@ -41,7 +39,7 @@ def choose_cell(
         frame, **{name: options[name] for name in options if name not in ENVIRONMENT}
     )
     h = builder.build(frame)
-    is_film = not is_crystal(frame, builder.topology) and builder.topology.n_molecules >= _FEWEST_IN_A_FILM
+    is_film = not is_crystal(frame, builder.topology) and builder.topology.n_molecules >= FEWEST_IN_A_FILM
     needed = repeats_needed(frame.cell.array)
     if repeats is not None:
         counts = np.array(repeats, int)

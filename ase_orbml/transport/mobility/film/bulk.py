@@ -81,7 +81,7 @@ class Bulk:
         of_means = [self._change(temperature, landscape=own) for own in self._with_other_means(presence)]
         # How far the axes differ by chance tells how well the film samples its couplings.
         values = np.linalg.eigvalsh(self._solved(self.lattice, temperature).tensor)
-        is_isotropic = values[-1] < _ANISOTROPIC * values[0]
+        is_isotropic = self.mobility(temperature).is_isotropic
         of_couplings = values.std() / values.mean() / np.sqrt(2) if is_isotropic else 0
         return float(np.linalg.norm([of_disorder, of_couplings, *of_means])), max(round(count), 2) + 1
 
