@@ -10,6 +10,11 @@ def simulated() -> bool:
     return os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 
 
+def torch_device(device: str) -> str:
+    """Where the tensors of a resolved device's kernels lie. The simulator's are in main memory."""
+    return "cpu" if simulated() else device
+
+
 def resolve_device(device: str | torch.device, *, kernels: bool = False, portable: bool = False) -> str:
     """The name of one definite device that is present.
 

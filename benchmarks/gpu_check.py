@@ -1,20 +1,28 @@
-"""On a machine with a GPU: run the GPU's tests, then show where a build and its forces spend their time.
+"""On a machine with a GPU: run the GPU's tests, then show where builds, forces and polarons spend their time.
 
     python benchmarks/gpu_check.py [FRAME...]
 
 The frames are those of gpu_counts.py. `orbml bench --device cuda` gives the timings to quote.
 """
 
+import cProfile
+import pstats
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 from ase import Atoms
 from gpu_counts import frames
 from torch.profiler import profile
 
-from ase_orbml import HamiltonianBuilder
+from ase_orbml import HamiltonianBuilder, HamiltonianOptions
+from ase_orbml.md import naphthalene_melt
+from ase_orbml.md.thermal import whole_crystal
+from ase_orbml.transport.polaron.batch import Batch
+from ase_orbml.transport.polaron.nuclei import Nuclei
+from ase_orbml.transport.polaron.plan import Schedule, make_plan
 
 CALLS = 20
 
@@ -36,6 +44,18 @@ def show(name: str, frame: Atoms, device: str = "cuda") -> None:
     print(profiled.key_averages().table(sort_by="self_device_time_total", row_limit=16))
 
 
+def show_polarons(count: int = 16) -> None:
+    melt = whole_crystal(naphthalene_melt(500))
+    plan = make_plan(melt, HamiltonianOptions(electrostatics=True), None, Schedule(0, 0, 5, 6, 0), "cuda")
+    batch = Batch(plan, [Nuclei(plan, melt.positions, 400, np.random.default_rng(k)) for k in range(count)])
+    batch.step()
+    with cProfile.Profile() as profiled:
+        for _ in range(CALLS):
+            batch.step()
+    print(f"\n{CALLS} steps of {count} polarons in 500 naphthalenes:")
+    pstats.Stats(profiled).sort_stats("cumtime").print_stats(30)
+
+
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("PyTorch sees no CUDA GPU")
@@ -43,4 +63,5 @@ if __name__ == "__main__":
     status = subprocess.run([sys.executable, "-m", "pytest", "-q", "-k", "gpu", tests]).returncode
     for named in frames(sys.argv[1:]):
         show(*named)
+    show_polarons()
     sys.exit(status)

@@ -74,8 +74,8 @@ class EmbeddedBuilder(HamiltonianBuilder):
         self.dielectric: float | None = None
         # By replica, of the last build.
         self._geometries: dict[int, Geometry] = {}
-        # What stands in for terms, within `holding_electrostatics`.
-        self._held: dict[str, SiteTerm] = {}
+        # The energies of `holding_electrostatics`.
+        self._held: np.ndarray | None = None
         offsets = molecule_offsets(self.formulas, options.offsets)
         own: list[SiteTerm] = [OwnLevel() if options.vibrations else ConformerLevel()]
         own += self._surroundings(frame) if options.electrostatics else []
@@ -133,7 +133,7 @@ class EmbeddedBuilder(HamiltonianBuilder):
         with self._lock:
             forces = super().forces(state, diabatic=diabatic)
             # The kernels have done the own level, in one pass with the couplings.
-            terms = self.terms | self._held
+            terms = self._in_force(0)
             others = [term for term in terms.values() if not isinstance(term, OwnLevel | Constant)]
             each = zip(state, forces) if forces.ndim == 3 else [(state, forces)]
             for replica, (own, total) in enumerate(each):
@@ -148,32 +148,37 @@ class EmbeddedBuilder(HamiltonianBuilder):
         """The term "electrostatics" alone at the last build, even if that build held it.
 
         Args:
-            state: (n_sites,) complex amplitudes, or a density matrix.
+            state: as for `forces`.
 
         Returns:
-            (n_molecules,) energies in eV, and the state's (n_atoms, 3) forces in eV/Å.
+            (n_molecules,) energies in eV, and the state's (n_atoms, 3) forces in eV/Å. After a build of
+            replicas, both have a first axis for them.
 
         Raises:
-            ValueError: there is no such term, or the last build was not of a single frame.
+            ValueError: there is no such term, or no last build.
         """
         with self._lock:
-            if self._last_build("sum_electrostatics") or not self.options.electrostatics:
-                raise ValueError("sum_electrostatics needs electrostatics=True, and a single frame")
-            term, geometry = self.terms[ELECTROSTATICS], self._geometries[0]
-            firsts = np.unique(geometry.molecule, return_index=True)[1]
-            return term.energies(geometry)[firsts], to_host(term.forces(geometry, _populations(state)))
+            replicas = self._last_build("sum_electrostatics")
+            if not self.options.electrostatics:
+                raise ValueError("sum_electrostatics needs electrostatics=True")
+            term = self.terms[ELECTROSTATICS]
+            firsts = np.unique(self._system.molecule, return_index=True)[1]
+            energies, forces = [], []
+            for replica, own in enumerate(state if replicas else [state]):
+                geometry = self._geometries[replica]
+                energies.append(to_host(term.energies(geometry))[firsts])
+                forces.append(to_host(term.forces(geometry, _populations(own))))
+            return (np.array(energies), np.array(forces)) if replicas else (energies[0], forces[0])
 
     @contextmanager
     def holding_electrostatics(self, energies: np.ndarray) -> Iterator[None]:
         """A block in which the term "electrostatics" is constant, and so costs nothing and has no force.
 
         Args:
-            energies: (n_molecules,) in eV, as from `sum_electrostatics`.
+            energies: (n_molecules,) or (replicas, n_molecules) in eV, as from `sum_electrostatics`.
         """
         with self._lock:
-            before = self._held
-            if self.options.electrostatics:
-                self._held = {ELECTROSTATICS: Constant(ELECTROSTATICS, energies)}
+            before, self._held = self._held, np.asarray(energies)
             try:
                 yield
             finally:
@@ -202,6 +207,12 @@ class EmbeddedBuilder(HamiltonianBuilder):
                 own = [key for key in calibration if key.startswith(f"{name}.")]
                 term.restore({key.partition(".")[2]: np.array(calibration[key]) for key in own})
 
+    def _in_force(self, replica: int) -> dict[str, SiteTerm]:
+        if self._held is None or not self.options.electrostatics:
+            return self.terms
+        energies = self._held if self._held.ndim == 1 else self._held[replica]
+        return self.terms | {ELECTROSTATICS: Constant(ELECTROSTATICS, energies)}
+
     def _surroundings(self, frame: Atoms) -> list[SiteTerm]:
         medium = Medium.of(frame, self.topology, self.options.charges)
         first = self._geometry(0, frame, super()._build(0, frame, None), {})
@@ -223,7 +234,7 @@ class EmbeddedBuilder(HamiltonianBuilder):
                 total = sum(_energies(terms, geometry).values())
             return replace(h, site_energies=_like(total, h.site_energies))
 
-        in_force = self.terms | self._held
+        in_force = self._in_force(replica)
         # Other terms need the engine's last build, or may count on being called in order.
         if is_tensor(geometry.given) and self.options.vibrations and not self.added_terms:
             if isinstance(frozen := in_force.get(ELECTROSTATICS), DeviceElectrostatics):

@@ -75,8 +75,10 @@ class CoulombSum:
         charges = self._charges
 
         def smooth() -> np.ndarray:
-            on_probes = probes[:, None] * self._slopes(self._smooth)
-            return on_probes + charges[:, None] * self.smooth_gradient(probes)
+            out = charges[:, None] * self.smooth_gradient(probes)
+            charged = np.flatnonzero(probes)
+            out[charged] += probes[charged, None] * self._slopes(self._smooth, charged)
+            return out
 
         def rest() -> np.ndarray:
             out = np.zeros_like(self._positions)
@@ -107,8 +109,8 @@ class CoulombSum:
         """The pairs that may be within the cutoff, the (n, 3) positions that they join, and that cutoff."""
         return self._pairs, self._positions - self._pairs.homes, self._mesh.cutoff
 
-    def _slopes(self, smooth: np.ndarray) -> np.ndarray:
-        return loops.gather_slopes(self._points, smooth) @ self._mesh.to_nodes.T
+    def _slopes(self, smooth: np.ndarray, atoms: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return loops.gather_slopes(self._points[atoms], smooth) @ self._mesh.to_nodes.T
 
     def _on_mesh(self, sources: np.ndarray) -> np.ndarray:
         """The smooth part of the potential, with a rim."""

@@ -54,6 +54,8 @@ def spread(points: np.ndarray, sources: np.ndarray, mesh: np.ndarray) -> None:
     w = np.empty((3, ORDER))
     slopes = np.empty((3, ORDER))
     for atom in range(len(points)):
+        if sources.shape[1] == 1 and sources[atom, 0] == 0:
+            continue
         i, j, k = _first_node(points, atom, mesh)
         _weigh(SPLINES, points, atom, w)
         _weigh(_SLOPES, points, atom, slopes)

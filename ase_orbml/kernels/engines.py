@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ase_orbml.devices import simulated
+from ase_orbml.devices import torch_device
 from ase_orbml.jit import is_compiled
 from ase_orbml.kernels import torch_engine
 from ase_orbml.kernels.common.plans import plan_for
@@ -64,7 +64,7 @@ def make_engine(system: System, box: Box, device: str) -> Engine:
         atoms = sum(part.group.atoms.size for part in system.parts)
         is_small = len(system.molecule) <= SMALL_SITES and atoms <= SMALL_ATOMS
         return StarterEngine(system, box) if is_small and _is_too_early() else CpuEngine(system, box)
-    return GpuEngine(system, box, "cpu" if simulated() else device)
+    return GpuEngine(system, box, torch_device(device))
 
 
 def build_all(

@@ -92,5 +92,10 @@ def get_positions(context: Any) -> np.ndarray:
     return plain(context.getState(getPositions=True).getPositions(asNumpy=True)) * NM
 
 
+def get_forces(context: Any, group: int) -> np.ndarray:
+    """In eV/Å, along OpenMM's axes."""
+    return plain(context.getState(getForces=True, groups={group}).getForces(asNumpy=True)) * (EV_PER_KJ / NM)
+
+
 def plain(quantity: Any) -> Any:
     return quantity.value_in_unit_system(openmm.unit.md_unit_system)

@@ -11,10 +11,11 @@ from vibrating import lattice_mobility
 
 from ase_orbml import HamiltonianOptions
 from ase_orbml.cli.main import main
-from ase_orbml.md import naphthalene_crystal
+from ase_orbml.md import ForceField, naphthalene_crystal
 from ase_orbml.transport import marcus_mobility
 from ase_orbml.transport.polaron import batch, ensemble
 from ase_orbml.transport.polaron.meter import meter
+from ase_orbml.transport.polaron.nuclei import Nuclei
 from ase_orbml.transport.polaron.plan import Schedule, make_plan
 from ase_orbml.transport.polaron.quota import Quota
 from ase_orbml.transport.polaron.result import Ensemble, PolaronResult
@@ -158,13 +159,13 @@ def test_the_progress_counts_parts_of_trajectories():
 
 
 def test_slowing_leaves_rigid_motions_and_divides_the_vibrations_frequencies(monkeypatch, rng):
-    monkeypatch.setattr(batch, "FRICTION", 0)
+    monkeypatch.setattr(f"{Nuclei.__module__}.FRICTION", 0)
     lone = molecule("C2H4", cell=(19, 19, 19), pbc=True)
     plan = make_plan(lone, HamiltonianOptions(), 0.1, Schedule(0, 0, 0.5, 1, 0))
     found = []
     for slowing in (1, 6):
         slowed = replace(plan, schedule=Schedule(0, 0, 0.5 * slowing, slowing, 0))
-        nuclei = batch.Nuclei(slowed, lone.positions, 300, rng)
+        nuclei = Nuclei(slowed, lone.positions, 300, rng)
         nuclei.momenta = nuclei.molecules.masses * (0.01 * lone.positions + (0.02, 0, 0))
         run = batch.Batch(slowed, [nuclei])
         for _ in range(30):
@@ -176,13 +177,33 @@ def test_slowing_leaves_rigid_motions_and_divides_the_vibrations_frequencies(mon
     assert found[1] == pytest.approx(found[0], abs=1e-4)
 
 
-def test_slowed_trajectories_conserve_energy_through_hops_without_friction(monkeypatch, rng):
-    monkeypatch.setattr(batch, "FRICTION", 0)
+def test_slow_forces_at_every_second_step_give_each_replica_the_same_trajectory(monkeypatch):
+    stack = ethylenes(5)
+    plan = make_plan(stack, EMBEDDED.replace(scale=0.1), 0.1, Schedule(0, 0, 2.0, 6, 0))
+    found = []
+    for slow_steps in (1, 2):
+        monkeypatch.setattr(batch, "SLOW_STEPS", slow_steps)
+        nuclei = [Nuclei(plan, stack.positions, 300, np.random.default_rng(seed)) for seed in (0, 1)]
+        run = batch.Batch(plan, nuclei)
+        for _ in range(15):
+            run.step()
+        found.append((run.builder.term_energies()["electrostatics"], [own.atoms.positions for own in nuclei]))
+    (fresh, exact), (extrapolated, positions) = found
+    assert abs(fresh[0] - fresh[1]).max() > 0.02
+    assert extrapolated == pytest.approx(fresh, abs=0.001)
+    assert np.array(positions) == pytest.approx(np.array(exact), abs=0.005)
+
+
+@pytest.mark.parametrize("slow_steps", [1, 2])
+def test_slowed_trajectories_conserve_energy_through_hops_without_friction(monkeypatch, slow_steps):
+    monkeypatch.setattr(batch, "SLOW_STEPS", slow_steps)
+    monkeypatch.setattr(f"{Nuclei.__module__}.FRICTION", 0)
     stack = ethylenes(5)
     plan = make_plan(stack, EMBEDDED.replace(scale=0.1), 0.1, Schedule(0, 0, 1.5, 6, 0))
-    nuclei = batch.Nuclei(plan, stack.positions, 300, rng)
+    nuclei = Nuclei(plan, stack.positions, 300, np.random.default_rng(2))
     run = batch.Batch(plan, [nuclei])
     (carrier,) = run.carriers
+    nuclei.atoms.calc = ForceField()
     totals = []
     for _ in range(60):
         # A hop is tried at every step.
@@ -191,8 +212,10 @@ def test_slowed_trajectories_conserve_energy_through_hops_without_friction(monke
         kinetic = np.sum(nuclei.momenta**2 / nuclei.molecules.masses) / 2
         totals.append((kinetic + nuclei.atoms.get_potential_energy() + carrier.energy, carrier.active))
     energies, states = np.transpose(totals)
-    assert abs(np.diff(energies)).max() < 0.002 and np.count_nonzero(np.diff(states)) >= 2
-    # Free ethylenes spin fast, which costs 20 meV at this step.
+    # Between two sums of the slow forces, the momenta are ahead of them.
+    energies = energies[slow_steps - 1 :: slow_steps]
+    assert abs(np.diff(energies)).max() < 0.002 * slow_steps and np.count_nonzero(np.diff(states)) >= 10
+    # Free ethylenes spin fast, which costs up to 30 meV at this step.
     assert np.ptp(energies) < 0.03
 
 

@@ -23,6 +23,7 @@ from ase_orbml.transport import (
     reorganization_energy,
 )
 from ase_orbml.transport.dynamics import region
+from ase_orbml.transport.dynamics.adiabatic import diagonalize
 from ase_orbml.transport.dynamics.surfaces import HoppingCarrier
 
 HBAR, KT = 0.6582119569, 0.025852
@@ -294,6 +295,14 @@ def test_a_large_cell_leaves_out_only_the_forces_of_faint_couplings(rng):
     assert carrier.density().diagonal() == pytest.approx(whole.diagonal())
     assert 0 < abs(carrier.density().toarray() - whole).max() <= 0.01
     assert carrier.density().nnz < 200
+
+
+def test_regions_of_unlike_sizes_keep_their_own_states_in_one_batch(rng):
+    rings = [ring(30, 0.1, energies=rng.normal(level, 0.1, 30)) for level in (5, -1)]
+    regions = [np.arange(30), np.array([3, 4, 5, 20])]
+    for h, (sites, energies, states) in zip(rings, diagonalize(rings, regions)):
+        block = h.to_scipy().toarray()[np.ix_(sites, sites)]
+        assert states * energies @ states.T == pytest.approx(block, abs=1e-6)
 
 
 def test_the_gpu_path_takes_the_cpus_steps():

@@ -7,7 +7,7 @@ from holstein import KT
 
 from ase_orbml.transport.constants import CM2_PER_S, HBAR
 from ase_orbml.transport.dynamics.surfaces import HoppingCarrier
-from ase_orbml.transport.polaron.batch import FRICTION
+from ase_orbml.transport.polaron.nuclei import FRICTION
 
 
 def lattice_run(h, inner, outer, slowing, step, seed=0):

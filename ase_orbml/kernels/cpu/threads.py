@@ -6,8 +6,9 @@ Numba's own pools are unsafe either across a fork or under callers' threads, and
 import math
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import TypeVar
 
@@ -21,6 +22,19 @@ _SERIAL = 3e-4
 @lru_cache(maxsize=1)
 def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), "orbml")
+
+
+@contextmanager
+def meanwhile(function: Callable[[], object]) -> Iterator[None]:
+    """Call `function` by the end of the block: beside it, if torch has a second thread."""
+    helper = _pool(os.getpid()).submit(function) if torch.get_num_threads() > 1 else None
+    try:
+        yield
+    finally:
+        if helper is None or helper.cancel():
+            function()
+        else:
+            helper.result()
 
 
 def in_chunks(

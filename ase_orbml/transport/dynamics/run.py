@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +13,12 @@ from ase.calculators.calculator import Calculator, all_changes
 from ase.md.md import MolecularDynamics
 
 from ase_orbml.arrays import to_host
+from ase_orbml.devices import torch_device
 from ase_orbml.hamiltonian.builder import HamiltonianBuilder
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.hamiltonian.series import image_shifts
+from ase_orbml.kernels.cpu.threads import meanwhile
+from ase_orbml.md.calculator import OpenMMCalculator
 from ase_orbml.tables import Table, Tabulated
 from ase_orbml.transport.dynamics.carrier import Carrier
 from ase_orbml.transport.dynamics.checkpoint import (
@@ -278,9 +283,7 @@ class ChargeDynamics(Tabulated):
         positions: Any = atoms.get_positions()
         built = positions, atoms.cell.array.copy()
         if self.builder.device != "cpu":
-            # Without a GPU, the builder runs in its simulator, on tensors in host memory.
-            device = self.builder.device if torch.cuda.is_available() else "cpu"
-            positions = torch.tensor(positions, device=device)
+            positions = torch.tensor(positions, device=torch_device(self.builder.device))
         hamiltonian = self.builder.build(positions, cell=built[1])
         self._built = built
         return hamiltonian
@@ -333,8 +336,11 @@ class EhrenfestCalculator(Calculator):
         """
         super().calculate(atoms, properties, system_changes)
         assert self.atoms is not None
-        carrier = self.dynamics.carrier_at(self.atoms)
-        energy, forces = self.dynamics._felt(carrier, self.atoms)
+        # Other force fields may not be safe in a second thread.
+        is_ours = isinstance(self.force_field, OpenMMCalculator)
+        with meanwhile(partial(self.force_field.get_forces, self.atoms)) if is_ours else nullcontext():
+            carrier = self.dynamics.carrier_at(self.atoms)
+            energy, forces = self.dynamics._felt(carrier, self.atoms)
         forces = forces + self.force_field.get_forces(self.atoms)
         energy = energy + self.force_field.get_potential_energy(self.atoms)
         self.results = {"energy": energy, "free_energy": energy, "forces": forces}

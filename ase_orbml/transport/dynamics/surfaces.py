@@ -1,11 +1,10 @@
 """A carrier for surface hopping: a wave function, and the one adiabatic state whose force the atoms feel."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from ase import units
-from scipy.linalg import eigh
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array, identity
 from scipy.special import softmax
@@ -15,6 +14,7 @@ from ase_orbml.hamiltonian.series import image_shifts
 from ase_orbml.structure.periodic import minimum_image, reduced_lattice
 from ase_orbml.transport.constants import HBAR
 from ase_orbml.transport.dynamics import region
+from ase_orbml.transport.dynamics.adiabatic import Surfaces, diagonalize
 from ase_orbml.transport.dynamics.carrier import BaseCarrier, initial_amplitudes
 
 # Å. About the thickness of a layer of molecules.
@@ -23,14 +23,6 @@ _LAYER = 6.0
 RESOLUTION = 0.05
 # Of a density's largest entry. In a large cell, a coupling with less weight than this exerts no force.
 _LEAST_SHARED = 0.01
-
-
-class Surfaces(NamedTuple):
-    """The (m,) `sites` of a region, and its m adiabatic `energies` and `states`, one in each column."""
-
-    sites: np.ndarray
-    energies: np.ndarray
-    states: np.ndarray
 
 
 class HoppingCarrier(BaseCarrier):
@@ -60,7 +52,7 @@ class HoppingCarrier(BaseCarrier):
             amplitudes = initial_amplitudes(h, start)
             centre = int(abs(amplitudes).argmax())
         self.time = 0.0
-        self._adopt(hamiltonian, region.first_region(h, centre))
+        self._adopt(hamiltonian, *diagonalize([h], [region.first_region(h, centre)]))
         sites, energies, states = self.surfaces
         if thermal:
             # The states at a region's rim are not those of the whole cell.
@@ -77,20 +69,35 @@ class HoppingCarrier(BaseCarrier):
         self._centre = h.centers[abs(self.amplitudes).argmax()]
         self._centre = self._origin = self._centre + self._weights @ self._arms()
 
-    def step(self, time: float, hamiltonian: Hamiltonian, *, basis_change: Any = None) -> None:
+    def next_region(self, time: float) -> np.ndarray:
+        """The sites that matter in the next step.
+
+        Args:
+            time: its length, in fs.
+        """
+        return region.next_region(self._host, np.maximum(abs(self.amplitudes) ** 2, self.felt**2), time)
+
+    def step(
+        self,
+        time: float,
+        hamiltonian: Hamiltonian,
+        *,
+        basis_change: Any = None,
+        surfaces: Surfaces | None = None,
+    ) -> None:
         """Advance the wave function, follow the active state through crossings, and set `chances`.
 
         Args:
             time: the length of the step, in fs.
             hamiltonian: the one that holds at its end.
             basis_change: the builder's.
+            surfaces: those of its `next_region`, if they were found with other carriers'.
         """
         old, before = self.surfaces, self._host
-        populations = abs(self.amplitudes) ** 2
-        followed = int(populations.argmax())
-        sites = region.next_region(before, np.maximum(populations, self.felt**2), time)
-        self._adopt(hamiltonian, sites)
-        new, now = self.surfaces, self._host
+        followed = int(abs(self.amplitudes).argmax())
+        new = surfaces or diagonalize([hamiltonian.numpy()], [self.next_region(time)])[0]
+        self._adopt(hamiltonian, new)
+        sites, now = new.sites, self._host
         change = identity(len(now.centers), format="csr") if basis_change is None else basis_change
         if min(len(sites), len(old.sites)) < len(now.centers):
             change = change[sites][:, old.sites]
@@ -255,7 +262,7 @@ class HoppingCarrier(BaseCarrier):
             saved: its entries.
             basis_change: from the saved orbitals to those of `hamiltonian`.
         """
-        self._adopt(self.hamiltonian, saved["region"])
+        self._adopt(self.hamiltonian, *diagonalize([self._host], [saved["region"]]))
         sites, _, states = self.surfaces
         self._coefficients = (basis_change @ saved["state"])[sites] @ states
         self.active = int(abs((basis_change @ saved["active"])[sites] @ states).argmax())
@@ -274,23 +281,10 @@ class HoppingCarrier(BaseCarrier):
         # The active state's own centre would not do: a short visit to a wide state sends it round the cell.
         self._centre = self._centre + self._weights @ self._arms()
 
-    def _adopt(self, hamiltonian: Hamiltonian, sites: np.ndarray) -> None:
+    def _adopt(self, hamiltonian: Hamiltonian, surfaces: Surfaces) -> None:
         h = hamiltonian.numpy()
-        if not (np.isfinite(h.site_energies).all() and np.isfinite(h.couplings).all()):
-            raise ValueError("the Hamiltonian holds NaN or infinite values")
         if not hasattr(self, "_host") or not np.array_equal(h.cell, self._host.cell):
             self._lattice = reduced_lattice(h.cell, h.pbc)
-        self.surfaces = Surfaces(sites, *eigh(_block(h, sites), driver="evd", check_finite=False))
+        self.surfaces = surfaces
         self.hamiltonian = hamiltonian
         self._host: Hamiltonian = h
-
-
-def _block(h: Hamiltonian, sites: np.ndarray) -> np.ndarray:
-    """The dense matrix of some sites."""
-    count = len(sites)
-    place = np.full(len(h.molecule), -1)
-    place[sites] = np.arange(count)
-    i, j = place[h.pairs.T]
-    inside = (i >= 0) & (j >= 0)
-    half = np.bincount((i * count + j)[inside], h.couplings[inside], count**2).reshape(count, count)
-    return half + half.T + np.diag(h.site_energies[sites].astype(float))

@@ -8,7 +8,8 @@ import numpy as np
 
 from ase_orbml.md.box import get_positions
 from ase_orbml.md.thermal import TIME_STEP, start_run
-from ase_orbml.transport.polaron.batch import Batch, Nuclei, force_field_threads
+from ase_orbml.transport.polaron.batch import SLOW_STEPS, Batch
+from ase_orbml.transport.polaron.nuclei import Nuclei, force_field_threads
 from ase_orbml.transport.polaron.plan import RECORDING, Plan, one_thread
 
 # A temperature, and a trajectory's number at it.
@@ -16,7 +17,7 @@ Task = tuple[float, int]
 Records = dict[str, np.ndarray]
 _RECORDED = ("time", "energy", "ipr", "populations", "displacement", "extent")
 # A step of the force field alone, over one with the carrier.
-_WARMING_COST = 0.35
+_WARMING_COST = 0.5
 
 
 def run_trajectories(
@@ -60,9 +61,11 @@ def expected_seconds(plan: Plan, temperature: float) -> float:
         batch = Batch(plan, [nuclei])
         stamps = [time.perf_counter()]
         for _ in range(3):
-            batch.step()
+            for _ in range(SLOW_STEPS):
+                batch.step()
             stamps.append(time.perf_counter())
-    return np.diff(stamps).min() * (plan.schedule.steps + _WARMING_COST * plan.schedule.warming / TIME_STEP)
+    step = np.diff(stamps).min() / SLOW_STEPS
+    return step * (plan.schedule.steps + _WARMING_COST * plan.schedule.warming / TIME_STEP)
 
 
 def _warmed(plan: Plan, task: Task) -> Nuclei:
