@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ase_orbml.hamiltonian.options import HamiltonianOptions
     from ase_orbml.hamiltonian.result import Hamiltonian
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "CouplingCalculator",
     "Hamiltonian",

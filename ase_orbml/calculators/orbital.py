@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
+from operator import concat
 from typing import Any
 
 import numpy as np
@@ -157,27 +158,23 @@ class OrbitalCalculator(ModelCalculator):
         if isinstance(molecules, str | Chem.Mol | Atoms):
             molecules = [molecules]
         graphs = (bond_graph(one, self.elements, f"molecule {k}") for k, one in enumerate(molecules))
-
-        def table(chunk: list[BondGraph]) -> dict[str, np.ndarray]:
-            levels, others = self.relaxed_levels(chunk), property_table(self.property_model, chunk)
-            motifs = np.where(levels["unfamiliar"] != "", levels["unfamiliar"], others["unfamiliar"])
-            return levels | others | {"unfamiliar": motifs}
-
         names = [*OFFERED_PROPERTIES, *(f"{name}_uncertainty" for name in OFFERED_PROPERTIES), "unfamiliar"]
         with self._lock:
-            return _in_chunks(graphs, table, [*self.implemented_properties, *names])
+            return _in_chunks(graphs, self.relaxed_levels, [*self.implemented_properties, *names])
 
     def relaxed_levels(self, graphs: Sequence[BondGraph]) -> dict[str, np.ndarray]:
-        """The levels' part of `predict_relaxed`.
+        """The levels and properties of `predict_relaxed`.
 
         Args:
             graphs: checked bond graphs, at least one.
         """
         assert self._relaxing is not None
         basis = str(self.parameters["basis"]).lower()
-        values, widths, motifs = self._relaxing.relaxed_levels(graphs, basis)
-        columns = self._columns(values, widths, self._relaxing.functionals(basis))
-        return columns | {"unfamiliar": first_motifs(motifs)}
+        levels, properties = self._relaxing.relaxed(graphs, basis)
+        properties = properties or self.property_model.properties(graphs)
+        columns = self._columns(levels.values, levels.half_widths, self._relaxing.functionals(basis))
+        motifs = first_motifs(map(concat, levels.unfamiliar, properties.unfamiliar))
+        return columns | property_table(properties) | {"unfamiliar": motifs}
 
     def _configure(self, **options: Any) -> None:
         xc, basis = str(options["xc"]).lower(), str(options["basis"]).lower()

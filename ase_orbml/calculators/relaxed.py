@@ -1,6 +1,6 @@
 """What follows from a molecule's bond graph alone: the levels and charge properties of its relaxed form."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 from ase import Atoms
@@ -9,8 +9,9 @@ from rdkit import Chem, rdBase
 from ase_orbml.calculators.formulas import checked_formula, parse_smiles
 from ase_orbml.models.conjugation.endless import endless_graph
 from ase_orbml.models.conjugation.graph import BondGraph
-from ase_orbml.models.conjugation.model import OFFERED_PROPERTIES, ConjugationModel
+from ase_orbml.models.conjugation.model import OFFERED_PROPERTIES, Relaxed
 from ase_orbml.structure import checks
+from ase_orbml.structure.bonding.drawn import atomic_numbers
 from ase_orbml.structure.formats.repeat_units import is_repeat_unit
 
 Molecule = str | Chem.Mol | Atoms
@@ -33,21 +34,26 @@ def bond_graph(molecule: Molecule, elements: Collection[int], label: str = "the 
                 formula = parse_smiles(molecule.strip())
             else:
                 formula = checked_formula(molecule)
-        numbers = [atom.GetAtomicNum() for atom in formula.GetAtoms()]
-        checks.check_elements([number for number in numbers if number], elements, "the molecule")
-        return endless_graph(formula) if is_repeat_unit(formula) else BondGraph.from_molecule(formula)
+        return formula_graph(formula, elements)
     except ValueError as error:
         raise ValueError(str(error) if label == "the molecule" else f"{label}: {error}") from error
 
 
-def property_table(model: ConjugationModel, graphs: Sequence[BondGraph]) -> dict[str, np.ndarray]:
+def formula_graph(formula: Chem.Mol, elements: Collection[int]) -> BondGraph:
+    """`bond_graph` of a formula that was parsed or checked."""
+    numbers = atomic_numbers(formula)
+    checks.check_elements(numbers[numbers > 0], elements, "the molecule")
+    return endless_graph(formula) if is_repeat_unit(formula) else BondGraph.from_molecule(formula)
+
+
+def property_table(properties: Relaxed) -> dict[str, np.ndarray]:
     """Each property, its `_uncertainty`, and the molecules' `unfamiliar` motifs as text."""
-    values, widths, motifs = model.properties(graphs)
+    values, widths, motifs = properties
     table = dict(zip(OFFERED_PROPERTIES, values.T))
     table |= {f"{name}_uncertainty": column for name, column in zip(OFFERED_PROPERTIES, widths.T)}
     return table | {"unfamiliar": first_motifs(motifs)}
 
 
-def first_motifs(motifs: Sequence[Sequence[str]]) -> np.ndarray:
+def first_motifs(motifs: Iterable[Sequence[str]]) -> np.ndarray:
     """(m,) each molecule's most telling motif, or ""."""
     return np.array([found[0] if found else "" for found in motifs])

@@ -16,7 +16,8 @@ from safetensors.numpy import save
 from ase_orbml.output import replacing
 
 # Formats 2 to 5 give coupling models more weights (see coupling/growth.py), and format 6 several networks.
-FORMAT = 6
+# Format 7 gives conjugation models a form that converges with a chain's length.
+FORMAT = 7
 WEIGHTS = Path(__file__).parent / "weights"
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from ase import Atoms
 
-BATCH_SIZE = 16
 WORKBOOKS = (".xlsx", ".xlsm")
 TABLES = (".smi", ".smiles", ".csv", ".tsv", ".tab", ".txt")
 MOL_FILES = (".sdf", ".sd", ".mol")
@@ -69,8 +68,8 @@ def read_candidates(
             raise ValueError(f"{path} is truncated") from error
 
 
-def in_batches(candidates: Iterator[Candidate]) -> Iterator[list[Candidate]]:
-    while batch := list(islice(candidates, BATCH_SIZE)):
+def in_batches(candidates: Iterator[Candidate], size: int) -> Iterator[list[Candidate]]:
+    while batch := list(islice(candidates, size)):
         yield batch
 
 

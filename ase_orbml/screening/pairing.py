@@ -78,7 +78,8 @@ def rank_pairs(
     failures: list[Record] = []
     for side, path in paths.items():
         candidates = tqdm(read(path), f"{side}s", sizes[side], disable=None if progress else True)
-        records = [record for batch in in_batches(iter(candidates)) for record in score_batch(method, batch)]
+        batches = in_batches(iter(candidates), method.batch_size)
+        records = [record for batch in batches for record in score_batch(method, batch)]
         scored[side] = [record for record in records if record["status"] == "scored"]
         failed = [record for record in records if record["status"] == "failed"]
         if not scored[side]:

@@ -14,7 +14,7 @@ from ase_orbml import __version__
 from ase_orbml.cluster import available_cores, parallel_map
 from ase_orbml.output import PathLike, check_new, replacing, run_scope, spreadsheet_text
 from ase_orbml.progress import Progress, file_digest, fingerprint
-from ase_orbml.screening.candidates import BATCH_SIZE, in_batches, read_candidates
+from ase_orbml.screening.candidates import in_batches, read_candidates
 from ase_orbml.screening.columns import FIELDS, LEVELS, STATUSES, Record
 from ase_orbml.screening.ledger import Ledger, open_ledger
 from ase_orbml.screening.report import render_report
@@ -23,6 +23,8 @@ from ase_orbml.screening.selection import Selection, Window
 from ase_orbml.tables import Table, Tabulated
 
 FAILURES_SHOWN = 100
+# A new process takes as long to load the model.
+_BATCHES_PER_WORKER = 16
 
 
 @dataclass(frozen=True, repr=False)
@@ -171,11 +173,9 @@ def screen(
     with open_ledger(saved) as ledger:
         done = len(ledger)
         if workers is None:
-            # A new process takes seconds to load the model.
-            workers = (
-                max(min(available_cores(), (total - done) // (4 * BATCH_SIZE)), 1) if device == "cpu" else 1
-            )
-        batches = in_batches(islice(candidates(), done, None))
+            worthwhile = (total - done) // (_BATCHES_PER_WORKER * method.batch_size) if device == "cpu" else 1
+            workers = max(min(available_cores(), worthwhile), 1)
+        batches = in_batches(islice(candidates(), done, None), method.batch_size)
         results = parallel_map(partial(score_batch, method), batches, workers=workers, address=cluster)
         bar = tqdm(total=total, initial=done, unit="molecule", disable=None if progress else True)
         with closing(results), bar:

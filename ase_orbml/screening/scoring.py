@@ -1,22 +1,26 @@
 """One batch of candidates to one record each: the work that is spread over processes."""
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from ase import Atoms
+from ase.data import chemical_symbols
+from ase.formula import Formula
 from rdkit import Chem, rdBase
 from rdkit.Chem.rdMolDescriptors import CalcMolFormula
 
 from ase_orbml.calculators import formulas
 from ase_orbml.calculators.orbital import OrbitalCalculator
-from ase_orbml.calculators.relaxed import bond_graph, property_table
+from ase_orbml.calculators.relaxed import bond_graph, formula_graph, property_table
 from ase_orbml.md.conformers import lowest_conformer
 from ase_orbml.models.conjugation.graph import BondGraph
 from ase_orbml.screening import geometry
 from ase_orbml.screening.candidates import Candidate
 from ase_orbml.screening.columns import QUANTITIES, SMALL_SPLITTING, VALUES, Record, wide_intervals
+from ase_orbml.structure.bonding.drawn import atomic_numbers
 from ase_orbml.structure.checks import check_elements
 from ase_orbml.structure.formats.repeat_units import is_repeat_unit
 
@@ -49,6 +53,11 @@ class Method:
                 if not pattern or Chem.MolFromSmarts(pattern) is None:
                     raise ValueError(f"{pattern!r} is not a valid SMARTS pattern")
 
+    @property
+    def batch_size(self) -> int:
+        """Rows that take a fraction of a second. A geometry costs many times what a bond graph does."""
+        return 16 if self.conformers or self.relax is False or load_calculator(self).needs_geometry else 128
+
 
 @dataclass(frozen=True)
 class _Ready:
@@ -77,10 +86,10 @@ def score_batch(method: Method, candidates: list[Candidate]) -> list[Record]:
                 ready += filter(None, [_prepare(candidate, record, method, calculator)])
         except (ValueError, RuntimeError) as error:
             record.update(status="failed", reason=" ".join(str(error).split())[:300])
-    if known := [(row.record, row.graph) for row in ready if row.graph is not None]:
-        _fill(known, property_table(calculator.property_model, [graph for _, graph in known]))
     if relaxed := [(row.record, row.graph) for row in ready if row.atoms is None and row.graph is not None]:
         _fill(relaxed, calculator.relaxed_levels([graph for _, graph in relaxed]))
+    if known := [(row.record, row.graph) for row in ready if row.atoms is not None and row.graph is not None]:
+        _fill(known, property_table(calculator.property_model.properties([graph for _, graph in known])))
     if placed := [(row.record, row.atoms) for row in ready if row.atoms is not None]:
         _fill(placed, calculator.predict([atoms for _, atoms in placed]))
     for row in ready:
@@ -89,8 +98,9 @@ def score_batch(method: Method, candidates: list[Candidate]) -> list[Record]:
 
 
 def _fill(rows: list, table: dict[str, np.ndarray]) -> None:
+    columns = {name: table[name].round(3).tolist() for name in VALUES if name in table}
     for k, (record, _) in enumerate(rows):
-        record.update({name: round(float(table[name][k]), 3) for name in VALUES if name in table})
+        record.update({name: column[k] for name, column in columns.items()})
         if "unfamiliar" in table and table["unfamiliar"][k]:
             record["unfamiliar"] = str(table["unfamiliar"][k])
 
@@ -117,35 +127,34 @@ def _prepare(
     if atoms is not None:
         calculator.check(atoms)
         molecule = molecule or geometry.perceive(atoms)
-    canonical = "" if molecule is None else Chem.MolToSmiles(Chem.RemoveHs(molecule))
-    record.setdefault("smiles", canonical or None)
+    if molecule is not None and "smiles" not in record:
+        record["smiles"] = _canonical(molecule)
     if reason := _ruled_out(molecule, method):
         record.update(status="filtered", reason=reason)
         return None
     given = drawn or atoms
     assert given is not None
+    graph_of = partial(bond_graph, given) if drawn is None else partial(formula_graph, drawn)
     if drawn is not None and is_repeat_unit(drawn):
         if calculator.needs_geometry:
             raise ValueError("this model needs a geometry, and an endless chain has none: give an oligomer")
         record.update(formula=f"({CalcMolFormula(drawn).replace('*2', '')})n", geometry="endless chain")
-        return _Ready(record, None, bond_graph(drawn, calculator.elements))
+        return _Ready(record, None, graph_of(calculator.elements))
     if not keeps_geometry or (atoms is None and can_relax):
-        graph = bond_graph(given, calculator.elements)
+        graph = graph_of(calculator.elements)
         record.update(formula=_formula(graph), geometry="relaxed")
         return _Ready(record, None, graph)
     origin = "given"
     if atoms is None:
         assert molecule is not None
         # The conformer search would fail on a metal with a less useful reason.
-        check_elements(
-            [atom.GetAtomicNum() for atom in molecule.GetAtoms()], calculator.elements, "the molecule"
-        )
-        atoms, origin = lowest_conformer(canonical, method.conformers or DEFAULT_CONFORMERS)
+        check_elements(atomic_numbers(molecule), calculator.elements, "the molecule")
+        atoms, origin = lowest_conformer(_canonical(molecule), method.conformers or DEFAULT_CONFORMERS)
         calculator.check(atoms)
     record.update(formula=atoms.get_chemical_formula(), geometry=origin)
     # The levels' model may know more elements, and take larger molecules, than the properties' does.
     with suppress(ValueError):
-        return _Ready(record, atoms, bond_graph(given, calculator.property_model.elements))
+        return _Ready(record, atoms, graph_of(calculator.property_model.elements))
     return _Ready(record, atoms, None)
 
 
@@ -165,8 +174,13 @@ def _read(candidate: Candidate, record: Record, keeps_geometry: bool) -> tuple[C
     return None, atoms
 
 
+def _canonical(molecule: Chem.Mol) -> str:
+    return Chem.MolToSmiles(Chem.RemoveHs(molecule))
+
+
 def _formula(graph: BondGraph) -> str:
-    return Atoms([*graph.numbers, *[1] * graph.hydrogens.sum()]).get_chemical_formula()
+    counts = Counter(chemical_symbols[z] for z in graph.numbers.tolist())
+    return Formula.from_dict(counts + Counter(H=int(graph.hydrogens.sum()))).format("hill")
 
 
 def _ruled_out(molecule: Chem.Mol | None, method: Method) -> str:

@@ -38,7 +38,7 @@ def reorganization_energy(atoms: Molecule, carrier: str = "hole") -> float:
     if carrier not in ("hole", "electron"):
         raise ValueError(f'carrier must be "hole" or "electron", not {carrier!r}')
     model = shipped_model()
-    table = property_table(model, [bond_graph(atoms, model.elements)])
+    table = property_table(model.properties([bond_graph(atoms, model.elements)]))
     if motif := table["unfamiliar"][0]:
         message = (
             f"the molecule has {motif}, which the model does not know: compute its reorganisation energy"
@@ -47,8 +47,14 @@ def reorganization_energy(atoms: Molecule, carrier: str = "hole") -> float:
     return float(table[f"{carrier}_reorganization"][0])
 
 
+def species_properties(species: Iterable[Species]) -> dict[str, np.ndarray]:
+    """The shipped model's `property_table`."""
+    graphs = [BondGraph.from_bonds(own.numbers, own.bonds) for own in species]
+    return property_table(shipped_model().properties(graphs))
+
+
 def predicted_reorganization(species: Iterable[Species], carrier: str) -> tuple[np.ndarray, ...]:
     """(m,) each: the species' energies and their 90% half-widths in eV, and an unknown motif or ""."""
-    table = property_table(shipped_model(), [BondGraph.from_bonds(own.numbers, own.bonds) for own in species])
+    table = species_properties(species)
     name = f"{carrier}_reorganization"
     return table[name], table[f"{name}_uncertainty"], table["unfamiliar"]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from ase_orbml import OrbitalCalculator
 from ase_orbml.cli.main import main
@@ -102,6 +103,20 @@ def test_test_rows_have_no_influence(short, tmp_path):
     model = train(short)
     write_table(tmp_path / "chains.csv", [r | {"homo": 99} if r["split"] == "test" else r for r in chains()])
     assert same_weights(model, train(short))
+
+
+def test_a_run_goes_on_from_a_model_of_its_shape(short, tmp_path):
+    first = train(short)
+    first.to_file().write(start := tmp_path / "first.safetensors")
+    still = replace(short, schedule={**short.schedule, "learning_rate": 1e-12, "networks": 2, "seed": 5})
+    further = train(still, start=start)
+    assert further.provenance["start"]["schedule"] == first.provenance["schedule"]
+    for network in further.networks:
+        assert torch.allclose(network.embedding.table, first.networks[0].embedding.table)
+    with pytest.raises(ValueError, match="starting model's shape"):
+        train(replace(short, network={**short.network, "width": 24}), start=start)
+    with pytest.raises(ValueError, match="starting model's levels of theory"):
+        train(replace(short, sources=short.sources[::-1]), start=start)
 
 
 def test_a_killed_run_resumes_to_the_same_weights(short, tmp_path, monkeypatch):

@@ -97,7 +97,6 @@ def test_the_command_trains_a_calibrated_model(folder):
         ({"file": "few.npz", "basis": "sto-3g"}, {}, "no head for .*/sto-3g"),
         ({"file": "few.csv"}, {}, "no geometries"),
         ({"file": "few.npz"}, {"network": {"width": 8}}, r"leave \[network\] out"),
-        ({"file": "few.npz"}, {"schedule": {"networks": 4}}, "at most"),
     ],
 )
 def test_bad_recipes_are_refused(source, options, cause, folder):

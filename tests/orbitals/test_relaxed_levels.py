@@ -60,6 +60,13 @@ def test_a_cis_double_bond_widens_stilbenes_gap(calc):
     assert unstated == pytest.approx(trans, abs=1e-4) and cis > trans + 0.1
 
 
+def test_properties_depend_on_neither_the_basis_nor_a_stated_configuration(calc):
+    stilbenes = ["c1ccccc1/C=C/c1ccccc1", "c1ccccc1/C=C\\c1ccccc1"]
+    tables = [own.predict_relaxed(stilbenes) for own in (calc, OrbitalCalculator(basis="6-31g*"))]
+    for name in ("singlet", "hole_reorganization", "electron_affinity_uncertainty"):
+        assert np.ptp([table[name] for table in tables]) < 1e-4
+
+
 def test_levels_follow_thermal_motion(calc):
     data = MoleculeSet.read(LABELS / "reference.npz")
     families = np.array([name.rpartition("/")[0] for name in data.columns["id"]])

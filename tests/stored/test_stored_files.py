@@ -17,7 +17,7 @@ from ase_orbml import CouplingCalculator, HamiltonianBuilder, HamiltonianOptions
 from ase_orbml.data.molecules import MoleculeSet
 from ase_orbml.data.pairs import PairSet
 from ase_orbml.hamiltonian.storage import HamiltonianFile, HamiltonianWriter, Record
-from ase_orbml.models.file import ModelFile
+from ase_orbml.models.file import FORMAT, ModelFile
 from ase_orbml.transport import ChargeDynamics, EmbeddedBuilder, SurfaceHopping
 
 STORED = Path(__file__).with_name("format1")
@@ -141,6 +141,14 @@ def test_a_later_coupling_model_gives_what_it_gave(folder, expected):
     np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
+def test_a_converging_conjugation_model_gives_what_it_gave():
+    path = STORED.with_name("format7") / "conjugation.safetensors"
+    table = OrbitalCalculator(model=path, xc="made-up", basis="none").predict_relaxed(["C=CC=CO", "C=C" * 30])
+    found = [table[name] for name in ("gap", "hole_reorganization", "ionization_energy_uncertainty")]
+    expected = [[4.645198, 1.113699], [0.384175, 0.286805], [0.52938, 1.007884]]
+    np.testing.assert_allclose(found, expected, atol=2e-5, rtol=1e-4)
+
+
 @pytest.mark.filterwarnings("ignore::ase_orbml.models.coupling.model.UnfamiliarMoleculeWarning")
 def test_a_described_hamiltonian_is_built_again_from_a_file_and_from_a_checkpoint():
     """Of format 3 and format 4. Their calibration holds the charges, so no shipped model enters."""
@@ -198,9 +206,9 @@ def test_a_damaged_or_newer_model_file_is_refused(tmp_path, monkeypatch):
         with pytest.raises(ValueError, match="damaged"):
             CouplingCalculator(model=path)
     with monkeypatch.context() as later:
-        later.setattr("ase_orbml.models.file.FORMAT", 7)
+        later.setattr("ase_orbml.models.file.FORMAT", FORMAT + 1)
         ModelFile("coupling", {}, {"weights": np.zeros(1)}).write(path)
-    with pytest.raises(ValueError, match="newer format 7"):
+    with pytest.raises(ValueError, match=f"newer format {FORMAT + 1}"):
         CouplingCalculator(model=path)
     with pytest.raises(ValueError, match="kind"):
         CouplingCalculator(model=STORED / "orbital.safetensors")

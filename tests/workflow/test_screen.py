@@ -44,7 +44,8 @@ def rows_of(path):
 
 
 @pytest.fixture
-def many(tmp_path):
+def many(tmp_path, monkeypatch):
+    monkeypatch.setattr(run.Method, "batch_size", 16)
     return table(tmp_path, [(f"m{k}", ["CO", "C=O", "bad", "C=C", "N"][k % 5]) for k in range(40)])
 
 

@@ -11,24 +11,25 @@ import numpy as np
 from rdkit import Chem
 
 from ase_orbml.models.conjugation.graph import MAX_HEAVY_ATOMS, BondGraph
+from ase_orbml.structure.bonding.drawn import atomic_numbers, bond_ends
 from ase_orbml.structure.formats.repeat_units import open_ends
 
-# Bonds around the ring. Polythiophene's levels stop changing here, and the training molecules are no longer.
-_BACKBONE = 36
+# Bonds around the ring. At the first the levels have converged. Heavy side chains may leave only the second.
+_BACKBONE, _SHORTEST_BACKBONE = 72, 36
 
 
 def endless_graph(written: Chem.Mol) -> BondGraph:
     """From a repeat unit with two open ends. Neither where it is cut nor how often it is written matters."""
     unit = Chem.AddHs(_shortest_unit(written))
     backbone = _backbone(unit)
-    copies = 2 * ceil(_BACKBONE / (len(backbone) - 2) / 2)
-    if copies * unit.GetNumHeavyAtoms() > MAX_HEAVY_ATOMS:
+    wanted, fewest = (2 * ceil(bonds / (len(backbone) - 2) / 2) for bonds in (_BACKBONE, _SHORTEST_BACKBONE))
+    copies = min(wanted, MAX_HEAVY_ATOMS // unit.GetNumHeavyAtoms() // 2 * 2)
+    if copies < fewest:
         raise ValueError(
-            f"an endless chain takes {copies} of these repeat units, and the limit is {MAX_HEAVY_ATOMS} "
+            f"an endless chain takes {fewest} of these repeat units, and the limit is {MAX_HEAVY_ATOMS} "
             "heavy atoms: shorten the side chains"
         )
-    numbers = np.array([atom.GetAtomicNum() for atom in unit.GetAtoms()])
-    ends = np.array([(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in unit.GetBonds()])
+    numbers, ends = atomic_numbers(unit), bond_ends(unit)
     real = numbers > 0
     place = np.cumsum(real) - 1
     inner = place[ends[real[ends].all(1)]]
@@ -81,6 +82,6 @@ def _cis_bonds(unit: Chem.Mol) -> np.ndarray:
     for end in ends:
         capped.GetAtomWithIdx(end).SetAtomicNum(6)
         capped.GetAtomWithIdx(end).SetNoImplicit(True)
-    heavy = np.array([atom.GetIdx() for atom in capped.GetAtoms() if atom.GetAtomicNum() > 1])
+    heavy = np.flatnonzero(atomic_numbers(capped) > 1)
     graph = BondGraph.from_molecule(capped)
     return graph.cis[~np.isin(heavy[graph.bonds], list(ends)).any(1)]

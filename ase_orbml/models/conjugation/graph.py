@@ -5,6 +5,7 @@ Bond orders and formal charges are not part of it, so all resonance forms and sp
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from torch import Tensor
 from ase_orbml.models.conjugation.shape import N_ATOM_SHAPES, N_BOND_SHAPES, measure_shape
 from ase_orbml.models.conjugation.walks import N_RING_SIZES, count_rings, count_steps
 from ase_orbml.structure.bonding.bonds import choose_bonds, find_contacts
+from ase_orbml.structure.bonding.drawn import atomic_numbers, bond_ends
+from ase_orbml.structure.bonding.motifs import is_ordinary
 
 # The eigenproblem's time grows with the cube of this.
 MAX_HEAVY_ATOMS = 1000
@@ -40,6 +43,7 @@ class BondGraph:
         steps: (n, n) bonds on the shortest path.
         positions, atom_shapes, bond_shapes: the geometry, as `measure_shape` gives it, or None.
         is_endless: whether it is a ring that stands for an endless chain.
+        is_ordinary: whether a structural formula has ruled out `unusual_bonding`, which is slow to find.
     """
 
     numbers: np.ndarray
@@ -53,6 +57,7 @@ class BondGraph:
     atom_shapes: np.ndarray | None = None
     bond_shapes: np.ndarray | None = None
     is_endless: bool = False
+    is_ordinary: bool = False
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -61,13 +66,13 @@ class BondGraph:
     def from_molecule(cls, molecule: Chem.Mol) -> "BondGraph":
         """The graph of an RDKit molecule. A double bond of unstated configuration is trans."""
         molecule = Chem.AddHs(molecule)
-        numbers = np.array([atom.GetAtomicNum() for atom in molecule.GetAtoms()])
-        bonds = list(molecule.GetBonds())
-        ends = np.array([(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in bonds], np.int64)
-        ends = ends.reshape(-1, 2)
-        graph = cls.from_bonds(numbers, ends)
-        cis = np.array([_is_cis(bond) for bond in bonds], bool)[(numbers[ends] > 1).all(1)]
-        return replace(graph, cis=cis & graph._can_be_cis())
+        numbers = atomic_numbers(molecule)
+        graph = cls.from_bonds(numbers, bond_ends(molecule))
+        cis = np.zeros_like(graph.cis)
+        heavy = np.flatnonzero(numbers > 1)
+        for bond in np.flatnonzero(graph._can_be_cis()):
+            cis[bond] = _is_cis(molecule.GetBondBetweenAtoms(*heavy[graph.bonds[bond]].tolist()))
+        return replace(graph, cis=cis, is_ordinary=is_ordinary(molecule))
 
     @classmethod
     def from_geometry(cls, numbers: np.ndarray, positions: np.ndarray, bonds: np.ndarray) -> "BondGraph":
@@ -103,7 +108,7 @@ class BondGraph:
             numbers[heavy], hydrogens, degrees, inner, count_rings(n, inner), cis, count_steps(n, inner)
         )
 
-    @property
+    @cached_property
     def pi_electrons(self) -> np.ndarray:
         """(n,) in each atom's one π orbital. A saturated atom has a filled one, for hyperconjugation."""
         valence = VALENCE_ELECTRONS[self.numbers]

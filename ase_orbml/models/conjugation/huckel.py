@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ase_orbml.models.conjugation.convergence import WIDEST_ORBITAL, gain
 from ase_orbml.models.conjugation.graph import Batch
 
 # eV. These put the levels of large arenes near B3LYP's.
@@ -48,6 +49,7 @@ class Orbitals(NamedTuple):
         bond_shares: (e, N_ORBITAL_MIXES) what an electron in them adds to each bond's order.
         charges: (n,) π charges.
         bond_orders: (e,) π bond orders.
+        gains: (m, N_ORBITAL_MIXES) what keeps the shares of a wide orbital from vanishing.
     """
 
     edges: Tensor
@@ -55,6 +57,7 @@ class Orbitals(NamedTuple):
     bond_shares: Tensor
     charges: Tensor
     bond_orders: Tensor
+    gains: Tensor
 
 
 class TextbookParameters(nn.Module):
@@ -76,7 +79,7 @@ class TextbookParameters(nn.Module):
         return CARBON_LEVEL + CARBON_HOPPING * depth, CARBON_HOPPING * share[batch.own] * share[batch.other]
 
 
-def solve(batch: Batch, levels: Tensor, hoppings: Tensor) -> Orbitals:
+def solve(batch: Batch, levels: Tensor, hoppings: Tensor, converging: bool) -> Orbitals:
     """Fill the orbitals of the matrix with (n,) `levels` and (e,) symmetric `hoppings`."""
     m, width, _ = batch.distances.shape
     column = batch.place % width
@@ -102,7 +105,16 @@ def solve(batch: Batch, levels: Tensor, hoppings: Tensor) -> Orbitals:
     elements = matrices.view(m, -1, width * width).mT.flatten(0, 1).index_select(0, entries)
     on_atoms, on_bonds = elements.split([len(levels), len(hoppings)])
     charges = batch.pi_electrons - on_atoms[:, -1]
-    return Orbitals(totals[..., 0] / slopes, on_atoms[:, :-1], on_bonds[:, :-1], charges, on_bonds[:, -1])
+    densities = on_atoms[:, :-1]
+    if converging:
+        edges = (mixes[:, :-1] * energies[:, None]).sum(2)
+        concentrations = torch.zeros_like(edges).index_add(0, batch.molecule, densities.square())
+        # The spare level lies on no atom.
+        gains = gain(concentrations.clamp_min(1e-4), 1 / WIDEST_ORBITAL)
+    else:
+        edges = totals[..., 0] / slopes
+        gains = torch.ones_like(edges)
+    return Orbitals(edges, densities, on_bonds[:, :-1], charges, on_bonds[:, -1], gains)
 
 
 class _Eigh(torch.autograd.Function):

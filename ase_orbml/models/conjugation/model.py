@@ -1,7 +1,7 @@
 """A trained conjugation model: an ensemble of networks, its levels of theory and its error bars."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple, Self
@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from ase_orbml.devices import resolve_device
-from ase_orbml.models.conjugation.familiarity import find_motifs, unfamiliar
+from ase_orbml.models.conjugation.convergence import LARGEST_SIZE
+from ase_orbml.models.conjugation.familiarity import crowded_shapes, find_motifs, unfamiliar
 from ase_orbml.models.conjugation.graph import Batch, BondGraph, collate, perceive_graphs
 from ase_orbml.models.conjugation.network import ConjugationNetwork, Start
 from ase_orbml.models.conjugation.readout import PROPERTIES, Result
@@ -26,12 +27,24 @@ PROPERTY_KINDS = {"properties": slice(0, 4), "excitations": slice(4, 7)}
 # eV. The narrowest half-widths for a molecule with an unfamiliar motif.
 UNFAMILIAR_LEVELS = np.array([1.0, 1.0, 1.5])
 UNFAMILIAR_PROPERTIES = np.array([0.5, 0.5, 1.0, 1.0, 1.5, 1.0, 1.0])
-# eV. No label is of an endless chain, and its levels move by up to this much if its ring is doubled.
-_ENDLESS_DRIFT = 0.1
+# eV. The labels end at about 200 heavy atoms, and a longer chain's levels may still move by this much.
+_BEYOND_LABELS = 0.1
+# Heavy atoms, between which that doubt sets in. An endless chain has all of it.
+_LONG, _VERY_LONG = 150, 400
 # Matrix elements in one pass, padding included. On a CPU, a larger batch falls out of the cache.
 _BATCH_ELEMENTS = 50_000
 # eV. Networks that agree more closely than this do so by chance.
 _LEAST_SPREAD = 0.02
+
+
+class Outputs(NamedTuple):
+    """(networks, m, ...) each, as in `Result`. `sizes` are the heavy atoms, as a network sees them."""
+
+    energies: np.ndarray
+    properties: np.ndarray
+    log_errors: np.ndarray
+    summaries: np.ndarray
+    sizes: np.ndarray
 
 
 class Estimate(NamedTuple):
@@ -93,6 +106,7 @@ class ConjugationModel(LevelModel):
     """Attributes:
     gga_bases: the basis sets whose relaxed levels are those at a GGA functional's minimum.
     property_level: the level of theory of the properties, or "" if they were not trained.
+    property_gga: whether the properties are read from the molecule at such a minimum.
     error_bars: for "given/BASIS", "relaxed/BASIS" and each of PROPERTY_KINDS.
     motifs: for "levels" and "properties", how many DFT-labelled training molecules have each motif.
     """
@@ -103,6 +117,7 @@ class ConjugationModel(LevelModel):
     elements: list[int]
     gga_bases: list[str] = field(default_factory=list)
     property_level: str = ""
+    property_gga: bool = False
     error_bars: dict[str, ErrorBars] = field(default_factory=dict)
     motifs: dict[str, dict[str, int]] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
@@ -123,9 +138,12 @@ class ConjugationModel(LevelModel):
 
     @classmethod
     def from_file(cls, file: ModelFile) -> "ConjugationModel":
-        meta, arrays = file.meta, file.arrays
+        # Formats up to 6 lack these two.
+        meta: dict[str, Any] = {"property_gga": False} | file.meta
+        architecture = {"converging": False} | meta["architecture"]
+        arrays = file.arrays
         levels = [Level(**row) for row in meta["levels"]]
-        model = cls.untrained(meta["architecture"], levels, meta["elements"], range(meta["networks"]))
+        model = cls.untrained(architecture, levels, meta["elements"], range(meta["networks"]))
         for k, network in enumerate(model.networks):
             names = network.state_dict()
             network.load_state_dict({name: torch.tensor(arrays[f"network.{k}.{name}"]) for name in names})
@@ -173,21 +191,44 @@ class ConjugationModel(LevelModel):
 
     def least_widths(self, graphs: Sequence[BondGraph]) -> np.ndarray:
         """(m, 3) what unfamiliar motifs alone make of the levels' half-widths."""
-        return _floor(self._unfamiliar(graphs, "levels"), UNFAMILIAR_LEVELS)
+        return _floor(self._unfamiliar(map(find_motifs, graphs), "levels"), UNFAMILIAR_LEVELS)
 
-    def relaxed_levels(self, graphs: Sequence[BondGraph], basis: str) -> Relaxed:
-        """(m, levels, 3) values, of which those in `basis` hold, and their (m, 3) half-widths."""
-        estimate = self.estimate_levels(graphs, given=False, gga=basis in self.gga_bases)
-        motifs = self._unfamiliar(graphs, "levels")
+    def relaxed(self, graphs: Sequence[BondGraph], basis: str) -> tuple[Relaxed, Relaxed | None]:
+        """The (m, levels, 3) levels, of which those in `basis` hold, and any `properties`, in one pass."""
+        gga = basis in self.gga_bases
+        outputs = self._run(graphs, False, gga)
+        found = list(map(find_motifs, graphs))
+        estimate = self._level_estimate(outputs)
+        unknown = self._unfamiliar(found, "levels")
+        motifs = [own + crowded_shapes(graph) for own, graph in zip(unknown, graphs)]
         widths = _widened(self._half_widths(f"relaxed/{basis}", estimate), graphs)
-        return Relaxed(estimate.values, np.fmax(widths, _floor(motifs, UNFAMILIAR_LEVELS, np.nan)), motifs)
+        levels = Relaxed(estimate.values, np.fmax(widths, _floor(motifs, UNFAMILIAR_LEVELS, np.nan)), motifs)
+        if not self.property_level:
+            return levels, None
+        if others := [k for k, graph in enumerate(graphs) if gga != self.property_gga or graph.cis.any()]:
+            for shared, own in zip(outputs, self._run_for_properties([graphs[k] for k in others])):
+                shared[:, others] = own
+        return levels, self._properties(graphs, outputs, found)
 
     def properties(self, graphs: Sequence[BondGraph]) -> Relaxed:
         """(m, len(OFFERED_PROPERTIES)) values and half-widths."""
         if not self.property_level:
             raise ValueError("the model was trained on no reorganisation or ionisation energies")
-        estimate = self.estimate_properties(graphs)
-        motifs = self._unfamiliar(graphs, "properties")
+        return self._properties(graphs, self._run_for_properties(graphs), map(find_motifs, graphs))
+
+    def estimate_levels(
+        self, graphs: Sequence[BondGraph], *, given: bool, gga: bool | np.ndarray = False
+    ) -> Estimate:
+        return self._level_estimate(self._run(graphs, given, gga))
+
+    def estimate_properties(self, graphs: Sequence[BondGraph]) -> Estimate:
+        return _property_estimate(self._run_for_properties(graphs))
+
+    def _properties(
+        self, graphs: Sequence[BondGraph], outputs: Outputs, found: Iterable[frozenset[str]]
+    ) -> Relaxed:
+        estimate = _property_estimate(outputs)
+        motifs = self._unfamiliar(found, "properties")
         by_kind = [self._half_widths(kind, estimate.part(own)) for kind, own in PROPERTY_KINDS.items()]
         widths = np.fmax(_widened(np.hstack(by_kind), graphs), _floor(motifs, UNFAMILIAR_PROPERTIES, np.nan))
         values = estimate.values[:, 0]
@@ -195,26 +236,18 @@ class ConjugationModel(LevelModel):
             values[:, PROPERTY_KINDS["excitations"]] = widths[:, PROPERTY_KINDS["excitations"]] = np.nan
         return Relaxed(values, widths, motifs)
 
-    def estimate_levels(
-        self, graphs: Sequence[BondGraph], *, given: bool, gga: bool | np.ndarray = False
-    ) -> Estimate:
-        energies, _, log_errors, summaries = self._run(graphs, given, gga)
-        values = with_gap(energies)
+    def _level_estimate(self, outputs: Outputs) -> Estimate:
+        values = with_gap(outputs.energies)
         spread = values[:, :, self.levels.index(self.offered[0])].std(0)
-        return Estimate(values.mean(0), spread, log_errors[..., :3].mean(0), summaries[0], _sizes(graphs))
+        log_errors = outputs.log_errors[..., :3].mean(0)
+        return Estimate(values.mean(0), spread, log_errors, outputs.summaries[0], outputs.sizes[0])
 
-    def estimate_properties(self, graphs: Sequence[BondGraph]) -> Estimate:
+    def _run_for_properties(self, graphs: Sequence[BondGraph]) -> Outputs:
         # Their labels state no configuration.
         plain = [replace(graph, cis=np.zeros_like(graph.cis)) for graph in graphs]
-        _, properties, log_errors, summaries = self._run(plain, False, False)
-        values = with_splitting(properties.mean(0))[:, None]
-        spread = with_splitting(properties).std(0)
-        # The splitting's error is mostly the singlet's.
-        log_errors = log_errors.mean(0)[:, 3:][:, [*range(len(PROPERTIES)), PROPERTIES.index("singlet")]]
-        return Estimate(values, spread, log_errors, summaries[0], _sizes(graphs))
+        return self._run(plain, False, self.property_gga)
 
-    def _run(self, graphs: Sequence[BondGraph], given: bool, gga: bool | np.ndarray) -> list[np.ndarray]:
-        """(networks, m, ...) each: energies, properties, log errors and summaries."""
+    def _run(self, graphs: Sequence[BondGraph], given: bool, gga: bool | np.ndarray) -> Outputs:
         device = self.networks[0].readout.offset.device
         flags = np.broadcast_to(gga, len(graphs))
         groups = list(size_groups(_sizes(graphs)))
@@ -224,10 +257,11 @@ class ConjugationModel(LevelModel):
             batch = collate(own, np.full(len(rows), given), flags[rows], device)
             with torch.inference_mode():
                 results = self._results(own, batch, self.networks[0].start(batch))
-            wanted = zip(*((r.energies, r.properties, r.log_errors, r.summary) for r in results))
+            sizes = batch.sizes.clamp_max(LARGEST_SIZE) if self.networks[0].converging else batch.sizes
+            wanted = zip(*((r.energies, r.properties, r.log_errors, r.summary, sizes) for r in results))
             parts.append([torch.stack(tensors).cpu().numpy() for tensors in wanted])
         order = np.argsort(np.concatenate(groups))
-        return [np.concatenate(arrays, axis=1)[:, order].astype(float) for arrays in zip(*parts)]
+        return Outputs(*(np.concatenate(arrays, axis=1)[:, order].astype(float) for arrays in zip(*parts)))
 
     def _results(self, graphs: Sequence[BondGraph], batch: Batch, start: Start) -> list[Result]:
         """Each network's. `batch`: the graphs, collated."""
@@ -238,8 +272,8 @@ class ConjugationModel(LevelModel):
             return np.full(estimate.spread.shape, np.nan)
         return self.error_bars[kind].half_widths(estimate)
 
-    def _unfamiliar(self, graphs: Sequence[BondGraph], kind: str) -> list[list[str]]:
-        return [unfamiliar(find_motifs(graph), self.motifs[kind]) for graph in graphs]
+    def _unfamiliar(self, found: Iterable[frozenset[str]], kind: str) -> list[list[str]]:
+        return [unfamiliar(motifs, self.motifs[kind]) for motifs in found]
 
 
 @cache
@@ -248,7 +282,7 @@ def shipped_model() -> ConjugationModel:
     return ConjugationModel.read()
 
 
-_PLAIN_FIELDS = ("gga_bases", "property_level", "motifs", "provenance")
+_PLAIN_FIELDS = ("gga_bases", "property_level", "property_gga", "motifs", "provenance")
 
 
 def with_splitting(properties: np.ndarray) -> np.ndarray:
@@ -256,6 +290,14 @@ def with_splitting(properties: np.ndarray) -> np.ndarray:
     others, singlet, triplet = np.split(properties, [-2, -1], axis=-1)
     singlet = np.where(singlet < triplet, triplet, singlet)
     return np.concatenate([others, singlet, triplet, singlet - triplet], axis=-1)
+
+
+def _property_estimate(outputs: Outputs) -> Estimate:
+    values = with_splitting(outputs.properties.mean(0))[:, None]
+    spread = with_splitting(outputs.properties).std(0)
+    # The splitting's error is mostly the singlet's.
+    log_errors = outputs.log_errors.mean(0)[:, 3:][:, [*range(len(PROPERTIES)), PROPERTIES.index("singlet")]]
+    return Estimate(values, spread, log_errors, outputs.summaries[0], outputs.sizes[0])
 
 
 def _sizes(graphs: Sequence[BondGraph]) -> np.ndarray:
@@ -274,7 +316,8 @@ def size_groups(sizes: np.ndarray) -> Iterator[list[int]]:
 
 
 def _widened(widths: np.ndarray, graphs: Sequence[BondGraph]) -> np.ndarray:
-    return np.hypot(widths, _ENDLESS_DRIFT * np.array([graph.is_endless for graph in graphs])[:, None])
+    sizes = [_VERY_LONG if graph.is_endless else len(graph) for graph in graphs]
+    return np.hypot(widths, np.interp(sizes, [_LONG, _VERY_LONG], [0, _BEYOND_LABELS])[:, None])
 
 
 def _floor(motifs: list[list[str]], widths: np.ndarray, otherwise: float = 0.0) -> np.ndarray:

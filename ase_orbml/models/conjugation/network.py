@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
 
+from ase_orbml.models.conjugation.convergence import LEAST_REPULSION, fading, gain
 from ase_orbml.models.conjugation.graph import N_BOND_FEATURES, PERIODS, VALENCE_ELECTRONS, Batch
 from ase_orbml.models.conjugation.huckel import N_ORBITAL_MIXES, Orbitals, TextbookParameters, solve
 from ase_orbml.models.conjugation.readout import Readout, Result
@@ -60,28 +61,39 @@ class ConjugationNetwork(nn.Module):
         width: features on each atom.
         relaxing, tuning, correcting: the layers of the stages that predict the relaxed geometry, the Hückel
             parameters at a geometry, and the corrections to the Hückel levels.
+        converging: whether results converge as a chain grows. Files of formats up to 6 lack that.
     """
 
     def __init__(
-        self, n_levels: int, *, width: int = 96, relaxing: int = 2, tuning: int = 2, correcting: int = 3
+        self,
+        n_levels: int,
+        *,
+        width: int = 96,
+        relaxing: int = 2,
+        tuning: int = 2,
+        correcting: int = 3,
+        converging: bool = True,
     ) -> None:
         super().__init__()
+        self.converging = converging
         self.embedding = Embedding(width)
         self.textbook = TextbookParameters()
-        self.first_orbitals = OrbitalInput(width)
+        self.first_orbitals = OrbitalInput(width, converging)
         self.relaxing = Stage(width, relaxing)
         self.geometry = Geometry(width)
         self.tuning = Stage(width, tuning)
         self.field = Field(width)
         self.huckel = HuckelParameters(width)
-        self.final_orbitals = OrbitalInput(width)
+        self.final_orbitals = OrbitalInput(width, converging)
         self.correcting = Stage(width, correcting)
-        self.readout = Readout(width, n_levels)
+        self.readout = Readout(width, n_levels, converging)
 
     def start(self, batch: Batch) -> Start:
         levels, hoppings = self.textbook(batch)
         coulomb = torch.rsqrt(batch.distances.square() + _CLOUD**2)
-        return Start(coulomb, levels, hoppings, solve(batch, levels, hoppings))
+        if self.converging:
+            coulomb = coulomb * fading(batch.distances)
+        return Start(coulomb, levels, hoppings, solve(batch, levels, hoppings, self.converging))
 
     def forward(self, batch: Batch, start: Start | None = None) -> Output:
         coulomb, levels, hoppings, _ = start = start or self.start(batch)
@@ -89,7 +101,8 @@ class ConjugationNetwork(nn.Module):
         state, relaxed, bond_shapes = self.geometry(batch, state)
         state = self.tuning(batch, state)
         state, potential = self.field(batch, state, coulomb)
-        orbitals = solve(batch, *self.huckel(batch, state, levels + potential, hoppings, bond_shapes))
+        levels, hoppings = self.huckel(batch, state, levels + potential, hoppings, bond_shapes)
+        orbitals = solve(batch, levels, hoppings, self.converging)
         state, repulsions = self.final_orbitals(batch, state, orbitals, coulomb)
         atoms = layer_normed(self.correcting(batch, state).atoms)
         return Output(self.readout(batch, atoms, orbitals, repulsions), atoms, *relaxed)
@@ -170,8 +183,9 @@ class Interaction(nn.Module):
 class OrbitalInput(nn.Module):
     """Tells atoms and bonds of the orbitals. Also returns (m, 3) Coulomb integrals of the HOMO and LUMO."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, converging: bool) -> None:
         super().__init__()
+        self.converging = converging
         self.atom = nn.Linear(4 * N_ORBITAL_MIXES + 7, width, bias=False)
         self.bond = nn.Linear(2 * N_ORBITAL_MIXES + 1, _BOND_WIDTH, bias=False)
 
@@ -182,11 +196,17 @@ class OrbitalInput(nn.Module):
         potentials = _potential(batch, coulomb, torch.cat([frontier, orbitals.charges[:, None]], dim=1))
         products = torch.cat([frontier * potentials[:, :2], frontier[:, :1] * potentials[:, 1:2]], dim=1)
         repulsions = products.new_zeros(len(batch.sizes), 3).index_add(0, batch.molecule, products)
+        if self.converging:
+            homo, lumo = gain(repulsions[:, :2].clamp_min(1e-4), LEAST_REPULSION).unbind(1)
+            repulsions = repulsions * torch.stack([homo, lumo, (homo * lumo).sqrt()], dim=1)
+            potentials = potentials * torch.stack([homo, lumo, torch.ones_like(homo)], dim=1)[batch.molecule]
+        gains = orbitals.gains[batch.molecule]
+        densities = gains * orbitals.densities + 1e-3
         # The factors bring each input's spread near one.
-        shares = 12 * orbitals.bond_shares
+        shares = 12 * gains[batch.own] * orbitals.bond_shares
         atoms = [
-            4 * (orbitals.densities + 1e-3).sqrt(),
-            (orbitals.densities + 1e-3).log() / 2 + 2,
+            4 * densities.sqrt(),
+            densities.log() / 2 + 2,
             _sum_arms(batch, shares),
             (orbitals.edges[batch.molecule] + 3.5) / 2,
             5 * orbitals.charges[:, None],

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
 
+from ase_orbml.models.conjugation.convergence import LARGEST_SIZE, gain
 from ase_orbml.models.conjugation.graph import Batch
 from ase_orbml.models.conjugation.huckel import N_ORBITAL_MIXES, Orbitals
 
@@ -56,8 +57,9 @@ class Readout(nn.Module):
 
     offset: Tensor
 
-    def __init__(self, width: int, n_levels: int) -> None:
+    def __init__(self, width: int, n_levels: int, converging: bool) -> None:
         super().__init__()
+        self.converging = converging
         # Minus the ionisation energy and the electron affinity are a HOMO and a LUMO of their own.
         n_heads = n_levels + 1
         self.values = nn.Linear(width, _N_WEIGHTINGS * _CHANNELS)
@@ -83,25 +85,39 @@ class Readout(nn.Module):
         local = _SHARPNESS * signs * (local + atoms.new_tensor(_LOCAL_LEVELS))
         scores = torch.cat([2 * attention, local], dim=1)
         totals = _log_sum(batch, scores)
-        attention = (scores - totals[batch.molecule])[:, :_ATTENTION_HEADS].clamp_min(-25).exp()
-        local_levels = signs * totals[:, _ATTENTION_HEADS:] / _SHARPNESS
+        shares = (scores - totals[batch.molecule]).clamp_min(-25).exp()
+        attention, local_shares = shares.split([_ATTENTION_HEADS, 2], dim=1)
+        outermost_local = totals[:, _ATTENTION_HEADS:]
+        inverse_size = 1 / batch.sizes[:, None]
+        if self.converging:
+            outermost_local = torch.zeros_like(outermost_local).index_add(
+                0, batch.molecule, local_shares * local
+            )
+            inverse_size = inverse_size * gain(inverse_size, 1 / LARGEST_SIZE)
+        local_levels = signs * outermost_local / _SHARPNESS
 
         # A charge relaxes by the squared changes of the bond orders, and of the atoms' charges.
         changes = orbitals.bond_shares[:, :2].square()
         relaxation = changes.new_zeros(len(atoms), 2).index_add(0, batch.own, changes)
-        weights = [orbitals.densities, 8 * relaxation, 8 * orbitals.densities[:, :2].square(), attention]
+        gains = 8 * orbitals.gains[batch.molecule, :2]
+        weights = [
+            orbitals.densities,
+            gains * relaxation,
+            gains * orbitals.densities[:, :2].square(),
+            attention,
+        ]
         weighted = self.values(atoms).unflatten(1, (-1, _CHANNELS)) * torch.cat(weights, dim=1)[:, :, None]
         pooled = atoms.new_zeros(len(batch.sizes), _N_WEIGHTINGS * _CHANNELS)
         pooled = pooled.index_add(0, batch.molecule, weighted.flatten(1))
 
-        smallness = batch.sizes[:, None].float() ** -0.5
+        smallness = inverse_size.sqrt()
         lead = torch.tanh(local_levels - orbitals.edges[:, :2])
         whole = [pooled, (orbitals.edges + 3.5) / 2, 10 * repulsions - 2.5, 8 * smallness - 2, lead]
         hidden = silu(self.hidden(torch.cat(whole, dim=1)))
         summary = self.direct(pooled) + self.summary(hidden)
 
         pi_levels = _SHARPNESS * signs * (orbitals.edges[:, :2] + self.shared(summary) / 3)
-        outermost = torch.logaddexp(pi_levels, totals[:, _ATTENTION_HEADS:])
+        outermost = torch.logaddexp(pi_levels, outermost_local)
         shared = signs * outermost / _SHARPNESS
         # Functionals differ by a share of the orbital's own repulsion, and most for a localised one.
         trends = torch.stack(

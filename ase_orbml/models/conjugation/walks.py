@@ -67,6 +67,21 @@ def count_steps(n: int, bonds: np.ndarray) -> np.ndarray:
 
 
 @cached_jit(nogil=True)
+def smallest_cycles(chosen: np.ndarray, bonds: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """(c,) the atoms of the smallest cycle through each of (c, 2) bonds, up to 255. `steps`: as counted."""
+    sizes = np.full(len(chosen), _MOST_STEPS)
+    for k in range(len(chosen)):
+        i, j = chosen[k]
+        # A cycle crosses a second time from the atoms that are nearer to i to the others.
+        for bond in range(len(bonds)):
+            for end in range(2):
+                a, b = bonds[bond, end], bonds[bond, 1 - end]
+                if steps[i, a] < steps[j, a] and steps[i, b] >= steps[j, b] and (a != i or b != j):
+                    sizes[k] = min(sizes[k], 2 + steps[i, a] + steps[j, b])
+    return sizes
+
+
+@cached_jit(nogil=True)
 def _neighbours(n: int, bonds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(n, most neighbours) each atom's neighbours, and (n,) how many it has."""
     degrees = np.zeros(n, np.int64)

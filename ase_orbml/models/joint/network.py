@@ -40,7 +40,7 @@ class JointNetwork(ConjugationNetwork):
         self.early_contacts = ContactMessages(width)
         self.late_contacts = ContactMessages(width)
         self.multipoles = Multipoles(width)
-        self.through_space = ThroughSpace(width)
+        self.through_space = ThroughSpace(width, self.converging)
 
     def at_geometry(self, batch: Batch, contacts: Contacts, start: Start | None = None) -> Output:
         coulomb, levels, hoppings, _ = start = start or self.start(batch)
@@ -105,8 +105,9 @@ class ThroughSpace(nn.Module):
     Also returns (c, _CONTACT_WIDTH) features of how the orbitals overlap there.
     """
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, converging: bool) -> None:
         super().__init__()
+        self.converging = converging
         self.ends = nn.Linear(width, 2 * _CONTACT_WIDTH)
         self.hopping = nn.Parameter(torch.zeros(_CONTACT_WIDTH))
         self.overlaps = nn.Linear(len(_ELEMENT_SCALES), _CONTACT_WIDTH, bias=False)
@@ -119,7 +120,7 @@ class ThroughSpace(nn.Module):
         across = (filters * (1 + near.index_select(0, i) * far.index_select(0, j))) @ self.hopping
         # Each goes in both ways, which keeps the matrix symmetric.
         linked = batch._replace(own=torch.cat([batch.own, i, j]), other=torch.cat([batch.other, j, i]))
-        orbitals = solve(linked, levels, torch.cat([bonded, across, across]))
+        orbitals = solve(linked, levels, torch.cat([bonded, across, across]), self.converging)
         elements = torch.cat([orbitals.bond_shares, orbitals.bond_orders[:, None]], dim=1)
         on_bonds, on_contacts, _ = elements.split([len(bonded), len(i), len(i)])
         overlaps = self.overlaps(on_contacts * elements.new_tensor(_ELEMENT_SCALES))

@@ -2,6 +2,7 @@
 
 import numpy as np
 from ase.data import chemical_symbols
+from rdkit import Chem
 
 from ase_orbml.structure.bonding.orders import bond_orders
 from ase_orbml.structure.periodic import Pairs
@@ -10,6 +11,13 @@ CHARGE_SEPARATION = "a zwitterionic or diradical π system"
 CUMULATED = "the cumulated double bonds "
 # The bonds that these elements form in a neutral closed shell.
 _VALENCES = {6: 4, 7: 3, 8: 2, 16: 2, 34: 2}
+# Charged, between two double bonds, or with more bonds than its valence.
+_ODD_ATOM = Chem.MolFromSmarts("[!+0,$([X2](=*)=*),#15&!v3,#16&!v2,#34&!v2]")
+
+
+def is_ordinary(formula: Chem.Mol) -> bool:
+    """Whether a closed-shell formula shows at a glance that it has no `unusual_bonding`."""
+    return not formula.HasSubstructMatch(_ODD_ATOM)
 
 
 def unusual_bonding(numbers: np.ndarray, bonds: np.ndarray) -> set[str]:

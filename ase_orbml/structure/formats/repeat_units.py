@@ -14,7 +14,7 @@ def open_ends(molecule: Chem.Mol) -> list[Chem.Atom]:
 
 def is_repeat_unit(molecule: Chem.Mol) -> bool:
     """Of a molecule that `check_open_ends` accepts."""
-    return bool(open_ends(molecule))
+    return len(molecule.GetAtomsMatchingQuery(_OPEN_END)) > 0
 
 
 def has_brackets(molecule: Chem.Mol) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from itertools import cycle
 from pathlib import Path
 from typing import cast
 
@@ -30,6 +31,7 @@ _VERTICAL_OFFSETS = (-1.5, 1.5)
 def train(
     recipe: Recipe,
     *,
+    start: str | os.PathLike[str] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     device: str = "cpu",
     progress: bool = False,
@@ -38,13 +40,17 @@ def train(
 
     Args:
         recipe: with `GraphSource`s, and the options of `Schedule` and of the network.
+        start: a model file of the same shape and levels of theory, whose networks are trained further.
         checkpoint: a folder that the run keeps up to date, and resumes from.
         device: a torch device.
         progress: show a progress bar.
     """
     schedule = checked_options(Schedule, recipe.schedule)
     sets = read_sets(recipe, "train")
-    model = initial_model(recipe, sets, schedule).to(device)
+    model = initial_model(recipe, sets, schedule)
+    if start is not None:
+        take_weights(model, ConjugationModel.read(start))
+    model.to(device)
     for member in range(schedule.networks):
         train_member(model, member, sets, schedule, checkpoint, progress)
     return finish(model, sets, read_sets(recipe, "valid"), schedule, device)
@@ -72,6 +78,21 @@ def initial_model(recipe: Recipe, sets: Sequence[Rows], schedule: Schedule) -> C
     for network in model.networks:
         network.readout.offset.copy_(torch.tensor(offsets))
     return model
+
+
+def take_weights(model: ConjugationModel, start: ConjugationModel) -> None:
+    """Give the model's networks the weights of those of `start`, and note where they came from."""
+    if model.levels != start.levels:
+        known = "; ".join(map(str, start.levels))
+        raise ValueError(
+            f"the sources must bring the starting model's levels of theory, in its order: {known}"
+        )
+    shape = {name: value for name, value in start.architecture.items() if name != "converging"}
+    if not shape.items() <= model.architecture.items():
+        raise ValueError(f"[network] must have the starting model's shape: {shape}")
+    for network, trained in zip(model.networks, cycle(start.networks)):
+        network.load_state_dict(trained.state_dict())
+    model.provenance = {"start": start.provenance}
 
 
 def train_member(
@@ -106,12 +127,13 @@ def finish(
     by_dft = [rows for rows in sets if rows.levels[0].basis != "model-labelled"]
     described = [rows.source.description or str(rows.levels[0]) for rows in with_properties]
     model.property_level = " and ".join(dict.fromkeys(described))
+    model.property_gga = any(rows.gga.all() for rows in with_properties)
     model.gga_bases = sorted({level.basis for level in model.offered if _has_gga_minima(level, sets)})
     model.motifs = {
         kind: count_motifs(graph for rows in chosen for graph in rows.graphs)
         for kind, chosen in (("levels", by_dft), ("properties", with_properties))
     }
-    model.provenance = {
+    model.provenance |= {
         "version": __version__,
         "sources": [{**asdict(r.source), "file": Path(r.source.file).name, "rows": len(r)} for r in sets],
         "schedule": asdict(schedule),
@@ -129,6 +151,7 @@ def identify(model: ConjugationModel, sets: Sequence[Rows], schedule: Schedule) 
     """A digest of all that shapes a network's run."""
     sources = [replace(rows.source, file="", credit="", description="") for rows in sets]
     digest = hashlib.sha256(repr((schedule, model.architecture, model.levels, sources)).encode())
+    digest.update(repr(model.provenance).encode())
     for rows in sets:
         digest.update(rows.energies.tobytes())
         digest.update(rows.properties.tobytes())

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ase_orbml.models.conjugation.network import ConjugationNetwork, Output
+from ase_orbml.models.conjugation.network import ConjugationNetwork, Output, layer_normed
+from ase_orbml.models.conjugation.readout import PROPERTIES, SUMMARY_WIDTH
 from ase_orbml.models.levels import Level
 from ase_orbml.models.orbital.network import N_LOCAL_LEVELS
 from ase_orbml.training.conjugation.batches import Labelled
 
 # In the order of PROPERTIES. A molecule's levels weigh 1 in all.
-_PROPERTY_WEIGHTS = (0.7, 0.7, 0.35, 0.35, 0.15, 0.15)
+_PROPERTY_WEIGHTS = (0.7, 0.7, 0.35, 0.35, 0.4, 0.3)
+# Of the middle and the width of the gap of a molecule with properties.
+_MIDPOINT_WEIGHT, _NOISY_GAP_WEIGHT = 0.4, 0.1
 # Stretch and twist matter most. An atom's and an arm's errors weigh as in a molecule of 20 atoms.
 _BOND_SHAPE_WEIGHTS = (0.012, 0.004, 0.002, 0.002, 0.0005, 0.0005)
 _ATOM_SHAPE_WEIGHT = 0.001
@@ -38,6 +41,7 @@ class Loss(nn.Module):
         self.network = network
         width = network.embedding.table.shape[1]
         self.local = nn.Parameter(torch.zeros(width + 1, (heads or len(levels)) * N_LOCAL_LEVELS))
+        self.sensitivities = nn.Parameter(torch.zeros(SUMMARY_WIDTH + 1, 1 + len(PROPERTIES)))
         ties = [_AUXILIARY_TIE if level.auxiliary else _TIE for level in levels]
         self.register_buffer("ties", torch.tensor([*ties, _AUXILIARY_TIE]), persistent=False)
 
@@ -47,9 +51,10 @@ class Loss(nn.Module):
         energies = _errors(result.energies, labelled.energies)
         properties = _errors(result.properties, labelled.properties)
         known = labelled.energies.isfinite()
-        weight = 1 - 0.6 * labelled.properties.isfinite().any(1)
-        loss = (weight * _soft_abs(energies).sum((1, 2)) / known.sum((1, 2)).clamp_min(1)).sum()
-        loss = loss + _soft_abs(properties).sum(0) @ properties.new_tensor(_PROPERTY_WEIGHTS)
+        has_properties = labelled.properties.isfinite().any(1)
+        of_levels = _soft_abs(energies).sum((1, 2)) / known.sum((1, 2)).clamp_min(1)
+        of_properties = self._of_properties(result.summary, energies.sum(1), properties, labelled)
+        loss = torch.where(has_properties, of_properties, of_levels).sum()
         loss = loss + result.corrections.square().sum((0, 2)) @ self.ties
 
         # The likelihood of Laplace errors teaches the error head, which cannot disturb the trunk.
@@ -60,6 +65,23 @@ class Loss(nn.Module):
         log_errors = result.log_errors.clamp(-6, 2)
         likelihood = (sizes.nan_to_num() * torch.exp(-log_errors) + log_errors) * sizes.isfinite()
         return loss + _ERROR_WEIGHT * likelihood.sum() + self._per_atom(output, labelled)
+
+    def _of_properties(
+        self, summary: Tensor, levels: Tensor, properties: Tensor, labelled: Labelled
+    ) -> Tensor:
+        """(m,) from the errors of the (m, 2) levels and the properties of a tuned functional.
+
+        Its tuning scatters between like molecules, and moves all of a molecule's labels together. The gap's
+        error shows by how much, so the other errors are taken without the part that follows it.
+        """
+        has_gap = labelled.energies.isfinite().all(2).any(1, keepdim=True)
+        gap = has_gap * levels.diff(dim=1)
+        normed = layer_normed(summary.detach())
+        slopes = 3 * self.sensitivities[0] + 0.1 * normed @ self.sensitivities[1:]
+        errors = torch.cat([levels.mean(1, keepdim=True), properties], dim=1) - slopes * gap.detach()
+        known = torch.cat([has_gap, labelled.properties.isfinite()], dim=1)
+        weights = errors.new_tensor([_MIDPOINT_WEIGHT, *_PROPERTY_WEIGHTS])
+        return _soft_abs(known * errors) @ weights + _NOISY_GAP_WEIGHT * _soft_abs(gap[:, 0])
 
     def _per_atom(self, output: Output, labelled: Labelled) -> Tensor:
         batch = labelled.batch

@@ -28,7 +28,8 @@ class GraphSource(Source):
         xc: the functional of a CSV file's labels.
         description: their level of theory, as reports should name it.
         hybrid_minima, gga_minima: regular expressions for the ids of the rows whose geometry was relaxed with
-            such a functional. Only those rows teach the levels of a bare bond graph.
+            such a functional. Only those rows teach the levels of a bare bond graph. A CSV file has no ids,
+            so either key holds for all its rows.
         given: how often such a row is shown with its geometry.
         most_rows: use a random sample of this many training rows.
     """
@@ -134,6 +135,7 @@ def _table_rows(source: GraphSource, path: Path, split: str) -> Rows:
 
     level = Level(source.xc.lower(), (source.basis or "").lower(), source.auxiliary)
     relaxed = np.ones(len(records), bool)
+    gga = np.full(len(records), source.gga_minima is not None)
     return Rows(
-        source, [level], graphs, columns(["homo", "lumo"])[:, None], columns(PROPERTIES), relaxed, ~relaxed
+        source, [level], graphs, columns(["homo", "lumo"])[:, None], columns(PROPERTIES), relaxed, gga
     )

@@ -83,8 +83,6 @@ def _initial_model(sets: Sequence[Rows], schedule: Schedule) -> JointModel:
     if unknown := trained - set(start.levels):
         known = "; ".join(f"{level}{' (auxiliary)' * level.auxiliary}" for level in start.levels)
         raise ValueError(f"the conjugation model has no head for {unknown.pop()}. It has {known}")
-    if schedule.networks > len(start.networks):
-        raise ValueError(f"networks must be at most the conjugation model's {len(start.networks)}")
     levels = [level if level in trained else replace(level, auxiliary=True) for level in start.levels]
     view = cast(ViewedGraph, sets[0].graphs[0]).view
     widths = {"viewed_width": view.atoms.shape[1], "viewed_edges": view.edges.shape[1]}

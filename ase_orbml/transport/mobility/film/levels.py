@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from ase import Atoms
 
-from ase_orbml.calculators.relaxed import property_table
 from ase_orbml.environment.electrostatics import ELECTROSTATICS, Electrostatics
 from ase_orbml.environment.embedded import EmbeddedBuilder
 from ase_orbml.environment.ewald import COULOMB
@@ -14,11 +13,10 @@ from ase_orbml.environment.potential import inner_potential
 from ase_orbml.hamiltonian.options import HamiltonianOptions
 from ase_orbml.hamiltonian.result import Hamiltonian
 from ase_orbml.md.phonons import MoleculeTerms
-from ase_orbml.models.conjugation.graph import BondGraph
-from ase_orbml.models.conjugation.model import shipped_model
 from ase_orbml.structure.periodic import minimum_image, reduced_lattice
 from ase_orbml.structure.topology import Species
 from ase_orbml.transport.mobility.rates import CLASSICAL_SHARE, VIBRATION
+from ase_orbml.transport.reorganization import species_properties
 
 # eV, by which predicted ionisation energies lie under those measured in the gas phase. Affinities need none.
 GAS_CORRECTION = 0.27
@@ -52,7 +50,7 @@ def gas_shifts(
 
     The coupling model knows how a level follows the conformer. The relaxed molecule's is better predicted.
     """
-    table = property_table(shipped_model(), [BondGraph.from_bonds(own.numbers, own.bonds) for own in graphs])
+    table = species_properties(graphs)
     is_hole = options.carrier == "hole"
     vertical = table["ionization_energy"] + GAS_CORRECTION if is_hole else -table["electron_affinity"]
     relaxed = [_relaxed_level(own, options) for own in examples]
