@@ -25,6 +25,7 @@ from ase_orbml.screening.run import screen
 # The Tanimoto similarity of Morgan fingerprints to the nearest training molecule of the same source.
 SIMILARITIES = (0, 0.4, 0.6, 0.8, 1.01)
 GOOD_SEMICONDUCTOR = 0.2
+SMALLEST = 25
 EV_NANOMETRES = 1239.84
 
 
@@ -54,7 +55,8 @@ def report(source, smiles, splits, labels, basis, split):
     found, seconds = screened(smiles[rows].tolist(), basis)
     scored = np.isfinite(found["gap"])
     band = np.digitize(similarities(smiles[rows], smiles[splits == "train"]), SIMILARITIES)
-    size = np.mean([Chem.AddHs(Chem.MolFromSmiles(text)).GetNumAtoms() for text in smiles[rows]])
+    sizes = [Chem.AddHs(Chem.MolFromSmiles(text)).GetNumAtoms() for text in smiles[rows]]
+    size, smallest = np.mean(sizes), np.argsort(np.compress(scored, sizes), kind="stable")[:SMALLEST]
     print(f"{source}: {scored.sum()} of {rows.sum()} rows, of {size:.0f} atoms, in {seconds:.1f} s")
     print("  rows by similarity:", np.bincount(band[scored], minlength=len(SIMILARITIES))[1:])
     for name, values in labels.items():
@@ -62,7 +64,8 @@ def report(source, smiles, splits, labels, basis, split):
         bands = (errors[band[scored] == k] for k in range(1, len(SIMILARITIES)))
         print(
             f"  {name}: MAE {errors.mean():.3f}, half-width {widths.mean():.3f},",
-            f"inside {np.mean(errors <= widths):.0%}",
+            f"inside {np.mean(errors <= widths):.0%},",
+            f"of the {SMALLEST} smallest {np.mean((errors <= widths)[smallest]):.0%}",
             "| by similarity",
             *(f"{own.mean():.3f}" if len(own) else "-" for own in bands),
         )

@@ -86,6 +86,32 @@ def test_oligomers_approach_their_chain(calculator):
 
 
 @pytest.mark.parametrize(
+    ("unit", "counts"),
+    [("c1c(CC)cc(s1)", (16, 32, 64, 128)), ("c1ccc(s1)c1ccc(c2nsnc12)", (8, 16, 32, 64))],
+    ids=["polyalkylthiophene", "donor-acceptor"],
+)
+def test_a_growing_chain_converges_and_gains_no_confidence(calculator, unit, counts):
+    table = calculator.predict_relaxed([*(f"[H]{unit * count}[H]" for count in counts), f"*{unit}*"])
+    for name in ("homo", "lumo", "gap", "hole_reorganization", "singlet", "triplet"):
+        distances = abs(table[name][:-1] - table[name][-1])
+        assert distances[2] < 0.025 and distances[3] < 0.015, name
+    widths = table["gap_uncertainty"]
+    assert widths[2:].min() > 0.1 and widths[3] == pytest.approx(widths[-1], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("smiles", "by_dft", "shape"),
+    [("C1Cc2ccc(cc2)CCc2ccc1cc2", 4.96, "cyclophane"), ("c1ccccc1/C=C\\c1ccccc1", 4.77, "cis double bond")],
+)
+def test_rings_that_press_on_each_other_are_flagged(screened, smiles, by_dft, shape):
+    fused, trans = "C1Cc2ccccc2CCc2ccccc12", "c1ccccc1/C=C/c1ccccc1"
+    rows = screened("crowded.smi", f"{smiles}\n{fused}\n{trans}\n")
+    crowded, *relaxed = sorted(rows, key=lambda row: row["row"])
+    assert shape in crowded["caution"] and not any("unfamiliar" in row["caution"] for row in relaxed)
+    assert abs(float(crowded["gap"]) - by_dft) < float(crowded["gap_uncertainty"])
+
+
+@pytest.mark.parametrize(
     ("smiles", "cause"),
     [
         ("*c1cc(*)c(*)s1", "3 wildcard"),

@@ -20,7 +20,8 @@ from ase_orbml.training.intervals import center_and_whitening, conformal_half_wi
 
 _MOST_ROWS = 2500
 # On the distance, the error estimate, the spread and the size: what few validation rows leave unchanged.
-_PRIOR_SLOPES = np.array([0.3, 0.5, 0.3, 0.0])
+# The errors of the atoms that share an orbital average out.
+_PRIOR_SLOPES = np.array([0.5, 0.5, 0.3, -0.5])
 _SLOPE_BOUNDS = [(0.1, 2.0), (0.0, 2.0), (0.0, 2.0), (-1.0, 1.0)]
 
 # The estimates of some of a source's rows, and their labels in the same shape.
