@@ -151,18 +151,17 @@ def speed(steps=60):
             else None
         )
         md.run(5)
-        start = time.process_time()
+        start = time.perf_counter()
         levels, totals = [], []
         for _ in md.irun(steps):
             if charge:
                 levels.append(charge.carrier.hamiltonian.site_energies)
                 totals.append(atoms.get_total_energy())
-        return 1e3 * (time.process_time() - start) / steps, 1e3 * np.array(levels), 1e3 * np.array(totals)
+        return 1e3 * (time.perf_counter() - start) / steps, 1e3 * np.array(levels), 1e3 * np.array(totals)
 
-    plain = run()[0]
-    held, fresh = run(electrostatics_interval=5), run(electrostatics_interval=0)
-    print(f"ms of processor time: the force field {plain:.0f}, and the carrier adds {held[0] - plain:.0f}")
-    print(f"with fresh surroundings at every step it adds {fresh[0] - plain:.0f}")
+    plain, held, fresh = run(), run(electrostatics_interval=5), run(electrostatics_interval=0)
+    print(f"ms a step: the force field {plain[0]:.1f}, and the carrier adds {fresh[0] - plain[0]:.1f}")
+    print(f"with surroundings held for 5 fs it adds {held[0] - plain[0]:.1f}")
     error = (held[1] - fresh[1]).std(1).mean()
     print(f"held site energies are off by {error:.1f} meV rms, and spread by {fresh[1].std():.0f}")
     print(f"the total energies differ by up to {abs(held[2] - fresh[2]).max():.1f} meV")
