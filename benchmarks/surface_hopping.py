@@ -152,19 +152,21 @@ def speed(steps=60):
         )
         md.run(5)
         start = time.perf_counter()
-        levels, totals = [], []
-        for _ in md.irun(steps):
-            if charge:
-                levels.append(charge.carrier.hamiltonian.site_energies)
-                totals.append(atoms.get_total_energy())
-        return 1e3 * (time.perf_counter() - start) / steps, 1e3 * np.array(levels), 1e3 * np.array(totals)
+        md.run(steps)
+        seconds = time.perf_counter() - start
+        return 1e3 * seconds / steps, charge
 
-    plain, held, fresh = run(), run(electrostatics_interval=5), run(electrostatics_interval=0)
-    print(f"ms a step: the force field {plain[0]:.1f}, and the carrier adds {fresh[0] - plain[0]:.1f}")
-    print(f"with surroundings held for 5 fs it adds {held[0] - plain[0]:.1f}")
-    error = (held[1] - fresh[1]).std(1).mean()
-    print(f"held site energies are off by {error:.1f} meV rms, and spread by {fresh[1].std():.0f}")
-    print(f"the total energies differ by up to {abs(held[2] - fresh[2]).max():.1f} meV")
+    plain = run()[0]
+    fresh, held = (run(electrostatics_interval=interval) for interval in (0, 5))
+    print(f"ms a step: the force field {plain:.1f}, and the carrier adds {fresh[0] - plain:.1f}")
+    print(f"with surroundings held for 5 fs it adds {held[0] - plain:.1f}")
+    charge = held[1]
+    errors = []
+    firsts = np.unique(charge.carrier.hamiltonian.molecule, return_index=True)[1]
+    for _ in charge.md.irun(steps):
+        in_use = charge.builder.term_energies()["electrostatics"][firsts]
+        errors.append(in_use - charge.builder.sum_electrostatics(charge.carrier.felt)[0])
+    print(f"held site energies are off by {1e3 * np.std(errors, axis=1).mean():.1f} meV rms")
 
 
 if __name__ == "__main__":

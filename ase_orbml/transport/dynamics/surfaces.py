@@ -146,10 +146,10 @@ class HoppingCarrier(BaseCarrier):
             The new momenta.
         """
         per_mass = direction / masses[:, None]
-        inertia = np.vdot(per_mass, direction)
+        inertia = (per_mass * direction).sum()
         if inertia < 1e-20:
             return momenta
-        along = np.vdot(per_mass, momenta)
+        along = (per_mass * momenta).sum()
         left = along**2 - 2 * inertia * (self.surfaces.energies[target] - self.energy)
         if left < 0:
             return momenta - 2 * along / inertia * direction

@@ -21,7 +21,8 @@ class Surroundings(NamedTuple):
         """What the forces have done since, in eV. It comes off the energy."""
         moves = atoms.positions - self.positions
         moves -= image_shifts(moves, atoms.cell.array, atoms.pbc) @ atoms.cell.array
-        return float(np.vdot(self.forces, moves))
+        # BLAS would wake its threads, which then spin on the force field's core.
+        return float((self.forces * moves).sum())
 
 
 def has_electrostatics(builder: Any) -> bool:
