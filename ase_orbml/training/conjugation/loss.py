@@ -44,6 +44,7 @@ class Loss(nn.Module):
         self.sensitivities = nn.Parameter(torch.zeros(SUMMARY_WIDTH + 1, 1 + len(PROPERTIES)))
         ties = [_AUXILIARY_TIE if level.auxiliary else _TIE for level in levels]
         self.register_buffer("ties", torch.tensor([*ties, _AUXILIARY_TIE]), persistent=False)
+        self.offered = [k for k, level in enumerate(levels) if not level.auxiliary]
 
     def forward(self, output: Output, labelled: Labelled) -> Tensor:
         """The sum over the batch's molecules."""
@@ -51,10 +52,13 @@ class Loss(nn.Module):
         energies = _errors(result.energies, labelled.energies)
         properties = _errors(result.properties, labelled.properties)
         known = labelled.energies.isfinite()
-        has_properties = labelled.properties.isfinite().any(1)
-        of_levels = _soft_abs(energies).sum((1, 2)) / known.sum((1, 2)).clamp_min(1)
-        of_properties = self._of_properties(result.summary, energies.sum(1), properties, labelled)
-        loss = torch.where(has_properties, of_properties, of_levels).sum()
+        # Auxiliary levels that come with properties are a tuned functional's, and mostly show its noise.
+        is_tuned = labelled.properties.isfinite().any(1) & ~known[:, self.offered].any((1, 2))
+        gap_shows_noise = is_tuned & known.all(2).any(1)
+        known = known & ~is_tuned[:, None, None]
+        loss = ((_soft_abs(energies) * known).sum((1, 2)) / known.sum((1, 2)).clamp_min(1)).sum()
+        tuned = gap_shows_noise[:, None] * energies.sum(1)
+        loss = loss + self._of_properties(result.summary, tuned, properties, labelled).sum()
         loss = loss + result.corrections.square().sum((0, 2)) @ self.ties
 
         # The likelihood of Laplace errors teaches the error head, which cannot disturb the trunk.
@@ -69,17 +73,16 @@ class Loss(nn.Module):
     def _of_properties(
         self, summary: Tensor, levels: Tensor, properties: Tensor, labelled: Labelled
     ) -> Tensor:
-        """(m,) from the errors of the (m, 2) levels and the properties of a tuned functional.
+        """(m,) from the errors of the properties, and of the (m, 2) levels if their functional is tuned.
 
         Its tuning scatters between like molecules, and moves all of a molecule's labels together. The gap's
         error shows by how much, so the other errors are taken without the part that follows it.
         """
-        has_gap = labelled.energies.isfinite().all(2).any(1, keepdim=True)
-        gap = has_gap * levels.diff(dim=1)
+        gap = levels.diff(dim=1)
         normed = layer_normed(summary.detach())
         slopes = 3 * self.sensitivities[0] + 0.1 * normed @ self.sensitivities[1:]
         errors = torch.cat([levels.mean(1, keepdim=True), properties], dim=1) - slopes * gap.detach()
-        known = torch.cat([has_gap, labelled.properties.isfinite()], dim=1)
+        known = torch.cat([levels.any(1, keepdim=True), labelled.properties.isfinite()], dim=1)
         weights = errors.new_tensor([_MIDPOINT_WEIGHT, *_PROPERTY_WEIGHTS])
         return _soft_abs(known * errors) @ weights + _NOISY_GAP_WEIGHT * _soft_abs(gap[:, 0])
 
