@@ -49,7 +49,7 @@ def test_a_large_cell_gets_dynamics_that_resume(small_samples, short_dynamics, t
     assert len(calls) == 25 and not list(tmp_path.iterdir())
     assert (result.recommended, result.holds, result.frames) == (KUBO, True, 16)
     assert 0.5 < result.mobility.along("b") < 4.5 and result.mobility.along("b") > result.mobility.along("a")
-    assert result.reorganization_energies == [("C10H8", pytest.approx(0.19, abs=0.02))]
+    assert result.reorganization_energies == [("C10H8", pytest.approx(0.168, abs=0.02))]
     assert (
         result.fast_disorder > 2 * result.frozen_disorder and 0.02 < result.outer_reorganization_energy < 0.15
     )

@@ -88,7 +88,7 @@ class Readout(nn.Module):
         shares = (scores - totals[batch.molecule]).clamp_min(-25).exp()
         attention, local_shares = shares.split([_ATTENTION_HEADS, 2], dim=1)
         outermost_local = totals[:, _ATTENTION_HEADS:]
-        inverse_size = 1 / batch.sizes[:, None]
+        inverse_size = 1 / batch.sizes[:, None].float()
         if self.converging:
             outermost_local = torch.zeros_like(outermost_local).index_add(
                 0, batch.molecule, local_shares * local
