@@ -20,7 +20,7 @@ from ase_orbml.training.orbital.recipe import Recipe
 LABELS = Path(__file__).parents[2] / "labels" / "orbitals"
 RECIPE = """
 [schedule]
-steps = 25
+steps = 50
 batch_atoms = 60
 learning_rate = 1e-3
 [[source]]

@@ -25,7 +25,7 @@ from ase_orbml.transport.vibronic.spectrum import Spectrum
 
 KUBO = "polaron Kubo theory"
 # From the measurements on single crystals, as benchmarks/crystal_mobilities.py prints it.
-MEASURED_FACTOR = 3.1
+MEASURED_FACTOR = 3.0
 # The frames fall into this many blocks, and each gives one independent sample.
 BLOCKS = 8
 # In a lattice at first, and in all the lattices of a block.
