@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 from ase import Atoms
 
 from ase_orbml.calculators.base import ModelCalculator
+from ase_orbml.cluster import in_batches
 from ase_orbml.devices import resolve_device
 from ase_orbml.kernels.reference import RANGE
 from ase_orbml.models.coupling.frontier import Counts, FrontierOrbitals, LooseMolecules
@@ -119,8 +119,7 @@ class CouplingCalculator(ModelCalculator):
         """
         values: list[float] = []
         counts: Counts = {}
-        remaining = iter(pairs)
-        while batch := list(islice(remaining, BATCH)):
+        for batch in in_batches(pairs, BATCH):
             names = [f" of pair {len(values) + k}" for k in range(len(batch))]
             values += map(one_number, self._blocks(batch, names, counts))
         return np.array(values, float)

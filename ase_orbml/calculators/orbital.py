@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
 from operator import concat
 from typing import Any
 
@@ -13,6 +12,7 @@ from rdkit import Chem
 
 from ase_orbml.calculators.base import ModelCalculator
 from ase_orbml.calculators.relaxed import Molecule, bond_graph, first_motifs, property_table
+from ase_orbml.cluster import in_batches
 from ase_orbml.models.conjugation.graph import BondGraph
 from ase_orbml.models.conjugation.model import OFFERED_PROPERTIES, ConjugationModel, shipped_model
 from ase_orbml.models.levels import DEFAULT_BASIS, QUANTITIES
@@ -228,7 +228,5 @@ class OrbitalCalculator(ModelCalculator):
 def _in_chunks(
     molecules: Iterator[Any], table: Callable[[list[Any]], dict[str, np.ndarray]], names: Sequence[str]
 ) -> dict[str, np.ndarray]:
-    tables = []
-    while chunk := list(islice(molecules, _MOLECULES_AT_ONCE)):
-        tables.append(table(chunk))
+    tables = list(map(table, in_batches(molecules, _MOLECULES_AT_ONCE)))
     return {name: np.concatenate([part[name] for part in tables] or [np.empty(0)]) for name in names}

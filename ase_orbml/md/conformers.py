@@ -2,11 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 from ase import Atoms
 from ase.data import covalent_radii
 from rdkit import Chem
 from rdkit.Chem import rdDistGeom, rdForceFieldHelpers, rdMolDescriptors, rdMolTransforms
+
+from ase_orbml.structure.bonding.drawn import atomic_numbers
 
 MAX_ATOMS = 600
 MAX_STEPS = 2000
@@ -24,7 +25,7 @@ def lowest_conformer(smiles: str, conformers: int) -> tuple[Atoms, str]:
     molecule = Chem.AddHs(molecule)
     if (size := molecule.GetNumAtoms()) > MAX_ATOMS:
         raise ValueError(f"conformers are made for up to {MAX_ATOMS} atoms, not {size}: give a geometry")
-    numbers = np.array([atom.GetAtomicNum() for atom in molecule.GetAtoms()])
+    numbers = atomic_numbers(molecule)
     for atom in molecule.GetAtoms():
         atom.SetAtomicNum(STAND_INS.get(atom.GetAtomicNum(), atom.GetAtomicNum()))
     made = _embed(molecule, conformers if flexible else 1)
@@ -47,7 +48,7 @@ def lowest_conformer(smiles: str, conformers: int) -> tuple[Atoms, str]:
 
 
 def to_atoms(molecule: Chem.Mol, conformer: int = -1) -> Atoms:
-    numbers = [atom.GetAtomicNum() for atom in molecule.GetAtoms()]
+    numbers = atomic_numbers(molecule)
     return Atoms(numbers, molecule.GetConformer(conformer).GetPositions())
 
 

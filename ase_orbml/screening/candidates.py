@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 from ase import Atoms
@@ -66,11 +66,6 @@ def read_candidates(
                 yield from _mol_blocks(lines) if suffix in MOL_FILES else _xyz_blocks(lines)
         except EOFError as error:
             raise ValueError(f"{path} is truncated") from error
-
-
-def in_batches(candidates: Iterator[Candidate], size: int) -> Iterator[list[Candidate]]:
-    while batch := list(islice(candidates, size)):
-        yield batch
 
 
 def _mol_blocks(lines: Iterable[str]) -> Iterator[Candidate]:

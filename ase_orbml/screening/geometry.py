@@ -10,6 +10,7 @@ from rdkit.Chem import rdDetermineBonds
 
 from ase_orbml.data.inchi import skeleton
 from ase_orbml.md.conformers import to_atoms
+from ase_orbml.structure.bonding.drawn import atomic_numbers
 from ase_orbml.structure.formats.text import Lines
 from ase_orbml.structure.formats.xyz import read_xyz
 
@@ -61,7 +62,7 @@ def _is_drawing(molecule: Chem.Mol) -> bool:
         return not positions.any()
     ends = np.array([(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in bonds])
     lengths = np.linalg.norm(positions[ends[:, 0]] - positions[ends[:, 1]], axis=1)
-    numbers = np.array([atom.GetAtomicNum() for atom in molecule.GetAtoms()])
+    numbers = atomic_numbers(molecule)
     shares = np.array([_BOND_LENGTHS.get(bond.GetBondTypeAsDouble(), 1.0) for bond in bonds])
     expected = shares * covalent_radii[numbers[ends]].sum(1)
     misfit = abs(lengths / expected - 1)

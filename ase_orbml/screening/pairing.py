@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 from tqdm import tqdm
 
+from ase_orbml.cluster import in_batches
 from ase_orbml.output import PathLike, check_new, replacing, run_scope, spreadsheet_text
-from ase_orbml.screening.candidates import in_batches, read_candidates
+from ase_orbml.screening.candidates import read_candidates
 from ase_orbml.screening.columns import Record
 from ase_orbml.screening.scoring import Method, score_batch
 from ase_orbml.tables import Table
@@ -78,7 +79,7 @@ def rank_pairs(
     failures: list[Record] = []
     for side, path in paths.items():
         candidates = tqdm(read(path), f"{side}s", sizes[side], disable=None if progress else True)
-        batches = in_batches(iter(candidates), method.batch_size)
+        batches = in_batches(candidates, method.batch_size)
         records = [record for batch in batches for record in score_batch(method, batch)]
         scored[side] = [record for record in records if record["status"] == "scored"]
         failed = [record for record in records if record["status"] == "failed"]

@@ -11,10 +11,10 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ase_orbml import __version__
-from ase_orbml.cluster import available_cores, parallel_map
+from ase_orbml.cluster import available_cores, in_batches, parallel_map
 from ase_orbml.output import PathLike, check_new, replacing, run_scope, spreadsheet_text
 from ase_orbml.progress import Progress, file_digest, fingerprint
-from ase_orbml.screening.candidates import in_batches, read_candidates
+from ase_orbml.screening.candidates import read_candidates
 from ase_orbml.screening.columns import FIELDS, LEVELS, STATUSES, Record
 from ase_orbml.screening.ledger import Ledger, open_ledger
 from ase_orbml.screening.report import render_report

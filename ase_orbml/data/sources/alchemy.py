@@ -13,6 +13,7 @@ from ase_orbml.data.molecules import MoleculeSet
 from ase_orbml.data.sources.common import Row, assemble, located, text_files
 from ase_orbml.data.sources.qm9 import BASIS
 from ase_orbml.output import PathLike
+from ase_orbml.structure.bonding.drawn import atomic_numbers
 
 
 def read_alchemy(
@@ -66,7 +67,7 @@ def _rows(path: PathLike, splits: dict[str, str]) -> Iterator[Row]:
                 molecule = Chem.MolFromMolBlock(text, sanitize=False, removeHs=False)
             if molecule is None or not molecule.GetNumAtoms():
                 raise ValueError(f"{name} is not a valid SDF file")
-            numbers = [atom.GetAtomicNum() for atom in molecule.GetAtoms()]
+            numbers = atomic_numbers(molecule)
             atoms = Atoms(numbers, molecule.GetConformer().GetPositions())
             yield (
                 atoms,

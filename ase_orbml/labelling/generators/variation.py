@@ -4,6 +4,8 @@ import numpy as np
 from rdkit import Chem, rdBase
 from rdkit.Chem import rdDistGeom, rdForceFieldHelpers
 
+from ase_orbml.structure.bonding.drawn import atomic_numbers
+
 # Atoms. A larger molecule embeds only from random coordinates.
 _MOST_FROM_DISTANCES = 120
 # (SMARTS of one atom, the elements that may replace it)
@@ -50,5 +52,5 @@ def embed(molecule: Chem.Mol, rng: np.random.Generator) -> tuple[np.ndarray, np.
             rdForceFieldHelpers.MMFFOptimizeMolecule(molecule, maxIters=120)
         else:
             rdForceFieldHelpers.UFFOptimizeMolecule(molecule, maxIters=120)
-    numbers = np.array([atom.GetAtomicNum() for atom in molecule.GetAtoms()])
+    numbers = atomic_numbers(molecule)
     return numbers, molecule.GetConformer().GetPositions()

@@ -12,6 +12,7 @@ from rdkit import Chem, rdBase
 from ase_orbml.calculators.formulas import parse_smiles
 from ase_orbml.md.conformers import lowest_conformer
 from ase_orbml.md.parameters import LENNARD_JONES
+from ase_orbml.structure.bonding.drawn import atomic_numbers
 from ase_orbml.structure.checks import check_elements, check_frame
 from ase_orbml.structure.formats.repeat_units import is_repeat_unit
 from ase_orbml.structure.frames import read_frames
@@ -105,6 +106,6 @@ def _conformers_of(smiles: str) -> list[Atoms]:
         raise ValueError(f"{smiles!r} is no file, and as a SMILES it is refused: {error}") from error
     if is_repeat_unit(formula):
         raise ValueError(f"{smiles!r} is a repeat unit: write out an oligomer, with its ends")
-    check_elements([atom.GetAtomicNum() for atom in formula.GetAtoms()], LENNARD_JONES, smiles)
+    check_elements(atomic_numbers(formula), LENNARD_JONES, smiles)
     molecule = lowest_conformer(Chem.MolToSmiles(formula), 1)[0]
     return [molecule] if "@" in smiles else [molecule, Atoms(molecule.numbers, -molecule.positions)]

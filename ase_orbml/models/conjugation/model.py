@@ -38,13 +38,12 @@ _LEAST_SPREAD = 0.02
 
 
 class Outputs(NamedTuple):
-    """(networks, m, ...) each, as in `Result`. `sizes` are the heavy atoms, as a network sees them."""
+    """(networks, m, ...) each, as in `Result`."""
 
     energies: np.ndarray
     properties: np.ndarray
     log_errors: np.ndarray
     summaries: np.ndarray
-    sizes: np.ndarray
 
 
 class Estimate(NamedTuple):
@@ -198,7 +197,7 @@ class ConjugationModel(LevelModel):
         gga = basis in self.gga_bases
         outputs = self._run(graphs, False, gga)
         found = list(map(find_motifs, graphs))
-        estimate = self._level_estimate(outputs)
+        estimate = self._level_estimate(graphs, outputs)
         unknown = self._unfamiliar(found, "levels")
         motifs = [own + crowded_shapes(graph) for own, graph in zip(unknown, graphs)]
         widths = _widened(self._half_widths(f"relaxed/{basis}", estimate), graphs)
@@ -219,15 +218,15 @@ class ConjugationModel(LevelModel):
     def estimate_levels(
         self, graphs: Sequence[BondGraph], *, given: bool, gga: bool | np.ndarray = False
     ) -> Estimate:
-        return self._level_estimate(self._run(graphs, given, gga))
+        return self._level_estimate(graphs, self._run(graphs, given, gga))
 
     def estimate_properties(self, graphs: Sequence[BondGraph]) -> Estimate:
-        return _property_estimate(self._run_for_properties(graphs))
+        return _property_estimate(self._run_for_properties(graphs), self._seen_sizes(graphs))
 
     def _properties(
         self, graphs: Sequence[BondGraph], outputs: Outputs, found: Iterable[frozenset[str]]
     ) -> Relaxed:
-        estimate = _property_estimate(outputs)
+        estimate = _property_estimate(outputs, self._seen_sizes(graphs))
         motifs = self._unfamiliar(found, "properties")
         by_kind = [self._half_widths(kind, estimate.part(own)) for kind, own in PROPERTY_KINDS.items()]
         widths = np.fmax(_widened(np.hstack(by_kind), graphs), _floor(motifs, UNFAMILIAR_PROPERTIES, np.nan))
@@ -236,11 +235,14 @@ class ConjugationModel(LevelModel):
             values[:, PROPERTY_KINDS["excitations"]] = widths[:, PROPERTY_KINDS["excitations"]] = np.nan
         return Relaxed(values, widths, motifs)
 
-    def _level_estimate(self, outputs: Outputs) -> Estimate:
+    def _level_estimate(self, graphs: Sequence[BondGraph], outputs: Outputs) -> Estimate:
         values = with_gap(outputs.energies)
         spread = values[:, :, self.levels.index(self.offered[0])].std(0)
         log_errors = outputs.log_errors[..., :3].mean(0)
-        return Estimate(values.mean(0), spread, log_errors, outputs.summaries[0], outputs.sizes[0])
+        return Estimate(values.mean(0), spread, log_errors, outputs.summaries[0], self._seen_sizes(graphs))
+
+    def _seen_sizes(self, graphs: Sequence[BondGraph]) -> np.ndarray:
+        return _sizes(graphs).clip(max=LARGEST_SIZE) if self.networks[0].converging else _sizes(graphs)
 
     def _run_for_properties(self, graphs: Sequence[BondGraph]) -> Outputs:
         # Their labels state no configuration.
@@ -257,8 +259,7 @@ class ConjugationModel(LevelModel):
             batch = collate(own, np.full(len(rows), given), flags[rows], device)
             with torch.inference_mode():
                 results = self._results(own, batch, self.networks[0].start(batch))
-            sizes = batch.sizes.clamp_max(LARGEST_SIZE) if self.networks[0].converging else batch.sizes
-            wanted = zip(*((r.energies, r.properties, r.log_errors, r.summary, sizes) for r in results))
+            wanted = zip(*((r.energies, r.properties, r.log_errors, r.summary) for r in results))
             parts.append([torch.stack(tensors).cpu().numpy() for tensors in wanted])
         order = np.argsort(np.concatenate(groups))
         return Outputs(*(np.concatenate(arrays, axis=1)[:, order].astype(float) for arrays in zip(*parts)))
@@ -292,12 +293,12 @@ def with_splitting(properties: np.ndarray) -> np.ndarray:
     return np.concatenate([others, singlet, triplet, singlet - triplet], axis=-1)
 
 
-def _property_estimate(outputs: Outputs) -> Estimate:
+def _property_estimate(outputs: Outputs, sizes: np.ndarray) -> Estimate:
     values = with_splitting(outputs.properties.mean(0))[:, None]
     spread = with_splitting(outputs.properties).std(0)
     # The splitting's error is mostly the singlet's.
     log_errors = outputs.log_errors.mean(0)[:, 3:][:, [*range(len(PROPERTIES)), PROPERTIES.index("singlet")]]
-    return Estimate(values, spread, log_errors, outputs.summaries[0], outputs.sizes[0])
+    return Estimate(values, spread, log_errors, outputs.summaries[0], sizes)
 
 
 def _sizes(graphs: Sequence[BondGraph]) -> np.ndarray:

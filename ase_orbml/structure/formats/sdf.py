@@ -7,6 +7,7 @@ import numpy as np
 from ase import Atoms
 
 from ase_orbml.structure.bonding.declared import declare_bonds
+from ase_orbml.structure.bonding.drawn import atomic_numbers
 from ase_orbml.structure.formats.text import FormatError, Frames, Lines
 
 
@@ -48,7 +49,7 @@ def _frame(record: list[str], first_line: int) -> Atoms:
     info = {"name": record[0].strip(), "charge": Chem.GetFormalCharge(molecule)}
     if unpaired := sum(atom.GetNumRadicalElectrons() for atom in molecule.GetAtoms()):
         info["multiplicity"] = unpaired + 1
-    atoms = Atoms([atom.GetAtomicNum() for atom in molecule.GetAtoms()], positions, info=info)
+    atoms = Atoms(atomic_numbers(molecule), positions, info=info)
     # A salt's total charge is zero.
     if any(charges := [atom.GetFormalCharge() for atom in molecule.GetAtoms()]):
         atoms.set_initial_charges(charges)

@@ -1,10 +1,9 @@
 """From a crystal or a film to its polaron's mobility."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import islice
 from math import ceil
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from ase import Atoms
 
 from ase_orbml import __version__
-from ase_orbml.cluster import available_cores, parallel_map
+from ase_orbml.cluster import available_cores, in_batches, parallel_map
 from ase_orbml.devices import resolve_device
 from ase_orbml.environment.terms import SiteTerm
 from ase_orbml.hamiltonian.options import FOR_POLARONS, HamiltonianOptions, chosen_options
@@ -146,7 +145,7 @@ def _run(
         print(
             _time_to_expect(plan, quota, expected - len(finished), None if cluster else workers), flush=True
         )
-    batches = _batches(quota.tasks(), 1 if plan.builder.device == "cpu" else _BATCH)
+    batches = in_batches(quota.tasks(), 1 if plan.builder.device == "cpu" else _BATCH)
     with meter(expected, finished, progress) as tally:
         # A cluster's workers need not see this machine's files.
         work = partial(run_trajectories, plan, report=None if cluster else tally)
@@ -159,11 +158,6 @@ def _run(
                     quota.add(task, records, fit)
                 if quota.is_met:
                     return
-
-
-def _batches(tasks: Iterator[Task], size: int) -> Iterator[list[Task]]:
-    while batch := list(islice(tasks, size)):
-        yield batch
 
 
 def _description(plan: Plan, repeats: np.ndarray, is_film: bool, quota: Quota) -> str:
