@@ -23,8 +23,6 @@ from ase_orbml.screening.selection import Selection, Window
 from ase_orbml.tables import Table, Tabulated
 
 FAILURES_SHOWN = 100
-# A new process takes as long to load the model.
-_BATCHES_PER_WORKER = 16
 
 
 @dataclass(frozen=True, repr=False)
@@ -173,7 +171,7 @@ def screen(
     with open_ledger(saved) as ledger:
         done = len(ledger)
         if workers is None:
-            worthwhile = (total - done) // (_BATCHES_PER_WORKER * method.batch_size) if device == "cpu" else 1
+            worthwhile = (total - done) // method.rows_per_worker if device == "cpu" else 1
             workers = max(min(available_cores(), worthwhile), 1)
         batches = in_batches(islice(candidates(), done, None), method.batch_size)
         results = parallel_map(partial(score_batch, method), batches, workers=workers, address=cluster)

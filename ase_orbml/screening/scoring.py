@@ -54,9 +54,18 @@ class Method:
                     raise ValueError(f"{pattern!r} is not a valid SMARTS pattern")
 
     @property
+    def takes_geometries(self) -> bool:
+        """A geometry costs many times what a bond graph does."""
+        return bool(self.conformers) or self.relax is False or load_calculator(self).needs_geometry
+
+    @property
     def batch_size(self) -> int:
-        """Rows that take a fraction of a second. A geometry costs many times what a bond graph does."""
-        return 16 if self.conformers or self.relax is False or load_calculator(self).needs_geometry else 128
+        return 16 if self.takes_geometries else 128
+
+    @property
+    def rows_per_worker(self) -> int:
+        """Fewer take less time than a new process needs to load the model."""
+        return 64 if self.takes_geometries else 2048
 
 
 @dataclass(frozen=True)

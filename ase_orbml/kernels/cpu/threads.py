@@ -7,7 +7,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import TypeVar
@@ -31,10 +31,13 @@ def meanwhile(function: Callable[[], object]) -> Iterator[None]:
     try:
         yield
     finally:
-        if helper is None or helper.cancel():
-            function()
-        else:
-            helper.result()
+        if helper is not None and not helper.cancel():
+            wait([helper])
+    # The block's own error goes first.
+    if helper is None or helper.cancelled():
+        function()
+    else:
+        helper.result()
 
 
 def in_chunks(
